@@ -1,0 +1,57 @@
+"""The cache's disk layer."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.runtime.fake_tools import fake, lines, wait_until
+from toolshed.runtime.disk_cache import DiskCache
+
+KEY = "ab" * 16
+
+
+def test_a_damaged_entry_is_a_miss(tmp_path):
+    cache = DiskCache(tmp_path, 1e6)
+    cache.put(KEY, "ok", b"body", [b"buffer"])
+    assert cache.get(KEY) == ("ok", b"body", [b"buffer"])
+    path = tmp_path / "ab" / KEY
+    whole = path.read_bytes()
+    for damaged in (whole[:-1], whole[:-1] + b"x", whole[:5], b"", b"7\n", whole.replace(b'"ok"', b'"no"')):
+        path.write_bytes(damaged)
+        assert cache.get(KEY) is None
+
+
+def test_readers_beside_writers_see_whole_entries(tmp_path):
+    def work(number):
+        cache = DiskCache(tmp_path, 1e9)
+        cache.put(KEY, "ok", bytes([number]), [bytes([number]) * 200_000])
+        _, body, (buffer,) = cache.get(KEY)
+        return buffer == body * 200_000
+
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(work, range(64)))
+
+
+def test_the_entries_read_longest_ago_are_pruned_and_no_other_file(tmp_path):
+    keys = [f"{n:032x}" for n in range(12)]
+    roomy, cache = DiskCache(tmp_path, 1e9), DiskCache(tmp_path, 50_000)
+    for age, key in enumerate(keys[:-1]):
+        roomy.put(key, "ok", b"x" * 10_000, [])
+        os.utime(tmp_path / "00" / key, (age, age))
+    (tmp_path / "00" / "notes.txt").touch()
+    assert cache.get(keys[0])
+    cache.put(keys[-1], "ok", b"x" * 10_000, [])
+    wait_until(lambda: len(list(tmp_path.glob("00/0*"))) <= 4)
+    assert [key for key in keys if cache.get(key)] == [keys[0], *keys[-3:]]
+    assert (tmp_path / "00" / "notes.txt").exists()
+
+
+def test_toolkits_share_results_only_when_their_settings_agree(start_tools_once, tmp_path):
+    log = str(tmp_path / "log")
+    first, same, other = (
+        start_tools_once({"fake": fake(args=args)}, cache_dir=tmp_path / "cache")
+        for args in ({}, {}, {"offset": 1})
+    )
+    first.fake.cloud(4, log=log)
+    again = same.fake.cloud(4, log=log)
+    assert (again.info.source, again.value["cloud"].sum(), lines(log)) == ("disk", 400_000, ["4"])
+    assert [toolkit.fake.double(1).value for toolkit in (first, other)] == [2, 3]

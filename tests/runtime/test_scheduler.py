@@ -1,0 +1,67 @@
+"""What an idle worker is given, on a made-up clock."""
+
+from toolshed.runtime.scheduler import Job, Scheduler, Seat
+
+
+def job(image=None, key="pure", method="m"):
+    return Job(method, key, {}, 1, image, queued_at=0.0)
+
+
+def run(queue, seat, seats, seconds, *jobs):
+    for each in jobs:
+        queue.add(each)
+    assigned = queue.assign(seat, seats, 0.0)
+    queue.finished(seat, seconds)
+    return assigned
+
+
+def trained():
+    """Two workers; the first holds image "a". Encoding takes 3 s, and a call on a held image 0.1 s."""
+    queue, seats = Scheduler(), [Seat(), Seat()]
+    queue.keeps = 4
+    run(queue, seats[0], seats, 3.0, job("a"))
+    run(queue, seats[0], seats, 0.1, job("a"))
+    return queue, seats
+
+
+def test_a_call_waits_for_the_holder_while_that_is_cheaper():
+    queue, seats = trained()
+    queue.add(job("a"))
+    assert not queue.assign(seats[1], seats, 0.0)
+    assert queue.assign(seats[0], seats, 0.0)
+    queue.add(job("a"))
+    assert not queue.assign(seats[1], seats, 1.0)
+    assert queue.assign(seats[1], seats, 3.5)  # the holder is stuck
+
+
+def test_a_long_backlog_on_one_image_is_shared():
+    queue, seats = trained()
+    queue.add(job("a"))
+    queue.assign(seats[0], seats, 0.0)
+    for _ in range(100):
+        queue.add(job("a"))
+    assert 60 < len(queue.assign(seats[1], seats, 0.0)) < 80
+
+
+def test_an_image_that_is_being_encoded_is_not_encoded_again():
+    queue, seats = trained()
+    queue.add(job("b"))
+    queue.assign(seats[0], seats, 0.0)
+    queue.add(job("b"))
+    assert not queue.assign(seats[1], seats, 5.0)
+
+
+def test_only_quick_pure_calls_share_an_rpc():
+    for seconds, key, size in [(0.0001, "pure", 10), (1.0, "pure", 1), (0.0001, None, 1)]:
+        queue, seat = Scheduler(), Seat()
+        run(queue, seat, [seat], seconds, job(key=key))
+        assert len(run(queue, seat, [seat], None, *(job(key=key) for _ in range(10)))) == size
+
+
+def test_a_robot_moves_once_at_a_time_across_replicas():
+    queue, seats = Scheduler(), [Seat(), Seat()]
+    queue.one_at_a_time = {"move"}
+    jobs = [job(key=None, method=method) for method in ("move", "move", "look")]
+    for each in jobs:
+        queue.add(each)
+    assert [queue.assign(seat, seats, 0.0) for seat in seats] == [[jobs[0]], [jobs[2]]]

@@ -1,0 +1,161 @@
+"""Values as bytes that load under any NumPy, with their large buffers kept apart and uncopied.
+
+Pickled NumPy 2 arrays do not load under NumPy 1, so arrays cross as dtype, shape and buffer.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import xxhash
+from PIL import Image
+
+#: A buffer of this many bytes or more is kept apart from the pickle that refers to it.
+LARGE = 64 * 1024
+
+Buffer = bytes | memoryview
+_decoding = threading.Lock()
+_PLAIN = frozenset({type(None), bool, int, float})
+
+
+class Encoded:
+    """An already encoded value, which `encode` places in a larger one without decoding it."""
+
+    __slots__ = ("buffers", "data")
+
+    def __init__(self, data: Any, buffers: tuple[Any, ...]) -> None:
+        self.data = data
+        self.buffers = buffers
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, hashing: bool) -> None:
+        super().__init__(file, protocol=5)
+        self.fast = True  # no memo, so that equal values give equal bytes
+        self.hashing = hashing
+        self.buffers: list[Any] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        if type(value) is _Apart:
+            self.buffers.append(value.buffer)
+            return len(self.buffers) - 1
+        if type(value) is bytes and len(value) >= LARGE:
+            self.buffers.append(value)
+            return -len(self.buffers)  # negative: give it back as bytes, not as a view
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            if value.dtype.hasobject:
+                return _object_array, (value.shape, value.ravel().tolist())
+            flat = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+            return _array, (np.lib.format.dtype_to_descr(value.dtype), value.shape, _apart_if_large(flat))
+        if isinstance(value, np.generic):
+            return _scalar, (np.asarray(value),)
+        if isinstance(value, Image.Image):
+            with _decoding:  # `Image.open` decodes on first use, and not safely from several threads
+                value.load()
+            palette = value.palette and (value.palette.mode, value.getpalette(None))
+            return _image, (value.mode, value.size, _apart_if_large(value.tobytes()), palette, value.info)
+        if type(value).__name__ == "Tensor" and self.hashing:  # its pickle names its place in memory
+            return _array, (str(value.dtype), value.detach().cpu().double().numpy())
+        if isinstance(value, Encoded):
+            return decode, (value.data, [_Apart(buffer) for buffer in value.buffers])
+        if isinstance(value, type | types.FunctionType) and _has_no_import_path(value):
+            from ray import cloudpickle
+
+            return pickle.loads, (cloudpickle.dumps(value),)
+        return NotImplemented
+
+
+class _Apart:
+    def __init__(self, buffer: Any) -> None:
+        self.buffer = buffer
+
+
+def _apart_if_large(buffer: Buffer) -> _Apart | bytes:
+    return _Apart(buffer) if len(buffer) >= LARGE else bytes(buffer)
+
+
+class _Unpickler(pickle.Unpickler):
+    buffers: list[Buffer]
+
+    def persistent_load(self, index: int) -> Buffer:
+        return self.buffers[index] if index >= 0 else bytes(self.buffers[-index - 1])
+
+
+def encode(value: Any, *, hashing: bool = False) -> tuple[bytes, list[Any]]:
+    """A pickle, and the large buffers (or what an `Encoded` has in their place) that it refers to."""
+    if type(value) in _PLAIN or (type(value) is str and len(value) < LARGE):
+        return pickle.dumps(value, 5), []
+    file = io.BytesIO()
+    pickler = _Pickler(file, hashing)
+    try:
+        pickler.dump(value)
+    except (RecursionError, ValueError):  # it refers to itself, which takes the memo
+        file = io.BytesIO()
+        pickler = _Pickler(file, hashing)
+        pickler.fast = False
+        pickler.dump(value)
+    data = file.getvalue()
+    if (
+        len(data) >= 2 * LARGE and type(value) is not Encoded
+    ):  # a long list or text: keep the pickle itself apart too
+        return encode(Encoded(_Apart(data), tuple(pickler.buffers)))
+    return data, pickler.buffers
+
+
+def decode(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
+    """The value again. Large arrays are read-only views of their buffers; all else is a fresh copy."""
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.buffers = list(buffers)
+    return unpickler.load()
+
+
+def digest(value: Any) -> str:
+    """A hash of a value's content."""
+    data, buffers = encode(value, hashing=True)
+    return hash_bytes(data, *buffers)
+
+
+def hash_bytes(*chunks: Buffer) -> str:
+    state = xxhash.xxh3_128()
+    for chunk in chunks:
+        state.update(len(chunk).to_bytes(8, "little"))
+        state.update(chunk)
+    return state.hexdigest()
+
+
+def _has_no_import_path(value: type | Callable[..., Any]) -> bool:
+    module = value.__module__
+    return module == "__main__" or module not in sys.modules or "<" in value.__qualname__
+
+
+def _array(descr: Any, shape: tuple[int, ...], buffer: Buffer) -> np.ndarray[Any, Any]:
+    array = np.frombuffer(buffer, np.lib.format.descr_to_dtype(descr)).reshape(shape)
+    return array if array.nbytes >= LARGE else array.copy()
+
+
+def _object_array(shape: tuple[int, ...], items: list[Any]) -> np.ndarray[Any, Any]:
+    return np.fromiter(items, dtype=object, count=len(items)).reshape(shape)
+
+
+def _scalar(array: np.ndarray[Any, Any]) -> Any:
+    return array[()]
+
+
+def _image(
+    mode: str, size: tuple[int, int], pixels: Buffer, palette: Any, info: dict[Any, Any]
+) -> Image.Image:
+    image = Image.frombytes(mode, size, pixels)
+    if palette:
+        image.putpalette(palette[1], palette[0])
+    image.info = info
+    return image

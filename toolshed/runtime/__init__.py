@@ -1,0 +1,1 @@
+"""Tools as pools of Ray actors: `toolkit` starts them, `client` and `episode` call them."""

@@ -1,0 +1,206 @@
+"""Start, find and stop toolkits."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+import sysconfig
+import time
+import uuid
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.util.placement_group import PlacementGroup
+
+from toolshed.codec import encode
+from toolshed.errors import ConfigError, StartError
+from toolshed.runtime import addresses, cluster
+from toolshed.runtime.client import ToolkitClient
+from toolshed.runtime.config import NAMESPACE, ROUTER_NAME, ToolConfig, parse_tool_configs
+from toolshed.runtime.environments import runtime_env
+from toolshed.runtime.head import POOL_SUFFIX
+from toolshed.runtime.placement import near_caller, place
+from toolshed.runtime.pool import Pool
+from toolshed.runtime.registry import Listing, Registry, find_actor, look_up
+from toolshed.runtime.worker import Broken, Recipe
+from toolshed.tool_manifest import get_tool_class
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+
+
+class Toolkit(ToolkitClient):
+    """The client that `start_toolkit` returns. Unless detached, the toolkit stops when this is collected."""
+
+    def __init__(self, router_name: str, namespace: str, parts: _Parts, detached: bool) -> None:
+        super().__init__(router_name, namespace)
+        self._parts = parts
+        if not detached:
+            weakref.finalize(self, parts.stop)
+
+    def shutdown(self) -> None:
+        self._parts.stop()
+
+    def __enter__(self) -> Toolkit:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown()
+
+
+def start_toolkit(
+    tool_configs: Mapping[str, Any],
+    router_name: str = ROUTER_NAME,
+    namespace: str = NAMESPACE,
+    ray_address: str | None = None,
+    detached: bool = False,
+    *,
+    placement_group: PlacementGroup | None = None,
+    placement_group_size: int | str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Toolkit:
+    """Start a pool for each tool, and return once all have loaded.
+
+    Args:
+        tool_configs: Each tool's name and settings.
+        router_name: The name that other processes find the toolkit by.
+        namespace: The Ray namespace of that name.
+        ray_address: The cluster to use. None joins one on this machine or starts a private one, and
+            `local` always starts one. It is ignored when this process is connected already.
+        detached: Keep the toolkit up after this process ends, until `shutdown_toolkit`.
+        placement_group: A placement group of your own to run the workers in.
+        placement_group_size: A number of GPUs to reserve on one node, or `auto` for what the tools need.
+        cache_dir: A disk cache for the tools that name none of their own.
+    """
+    configs = parse_tool_configs(tool_configs)
+    if not configs:
+        raise ConfigError("The tool set is empty. Name at least one tool, such as {'calculator': {}}.")
+    environments = {name: runtime_env(name, config) for name, config in configs.items()}
+    address = cluster.connect(ray_address)
+    if find_actor(router_name, namespace) is not None:
+        raise StartError(
+            f"A toolkit named {router_name!r} already runs in namespace {namespace!r}. Use it with "
+            "get_toolkit, stop it with shutdown_toolkit, or choose another router_name."
+        )
+    placement = place(configs, placement_group, placement_group_size, detached)
+    parts = _Parts(router_name, namespace, placement.group)
+    shared = {"namespace": namespace, "num_cpus": 0, "max_restarts": -1, **near_caller()}
+    shared |= {"lifetime": "detached" if detached else None, "enable_task_events": False}
+    names = {name: f"{router_name}/{name}/{uuid.uuid4().hex[:8]}{POOL_SUFFIX}" for name in configs}
+    try:
+        for name, config in configs.items():
+            variables = {"TOOLSHED_ROUTER_NAME": router_name, "TOOLSHED_NAMESPACE": namespace}
+            if not any(options["num_gpus"] for options, _ in placement.replicas[name]):
+                variables["CUDA_VISIBLE_DEVICES"] = ""
+            if placement.plan.shares_cpus:
+                variables["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would take other tools' cores
+            slots = [
+                options | {"runtime_env": _with_variables(environments[name], variables, threads)}
+                for options, threads in placement.replicas[name]
+            ]
+            # Each waiting client takes one of the pool's concurrent calls.
+            pool = ray.remote(Pool).options(name=names[name], max_concurrency=100_000, **shared)
+            parts.pools[name] = pool.remote(router_name, _recipe(name, config, cache_dir), config, slots)
+        registry = ray.remote(Registry).options(name=router_name, **shared)
+        parts.registry = registry.remote(Listing(names, configs, placement.group))
+        addresses.remember(router_name, namespace, address)
+        _await_loading(parts.pools, configs)
+        return Toolkit(router_name, namespace, parts, detached)
+    except BaseException:
+        parts.stop()
+        raise
+
+
+def get_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE) -> ToolkitClient:
+    """A client of a toolkit that this or another process has started."""
+    return ToolkitClient(router_name, namespace)
+
+
+def shutdown_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE) -> bool:
+    """Stop a toolkit, whichever process started it, and say whether it was running."""
+    try:
+        if not ray.is_initialized():
+            cluster.connect(addresses.recall(router_name, namespace), may_start=False)
+        listing, pools = look_up(router_name, namespace)
+    except StartError:
+        return False
+    parts = _Parts(router_name, namespace, listing.group)
+    parts.pools, parts.registry = pools, find_actor(router_name, namespace)
+    parts.stop()
+    return True
+
+
+class _Parts:
+    """All that a toolkit has in the cluster."""
+
+    def __init__(self, router_name: str, namespace: str, group: PlacementGroup | None) -> None:
+        self._name = router_name, namespace
+        self._group = group
+        self._job = ray.get_runtime_context().get_worker_id()
+        self.pools: dict[str, Any] = {}
+        self.registry: Any = None
+
+    def stop(self) -> None:
+        pools, self.pools = list(self.pools.values()), {}
+        registry, self.registry = self.registry, None
+        group, self._group = self._group, None
+        if not ray.is_initialized() or ray.get_runtime_context().get_worker_id() != self._job:
+            return  # the connection that these handles belong to is closed
+        if registry is not None and find_actor(*self._name) == registry:
+            addresses.forget(*self._name)
+            ray.kill(registry)
+        for pool in pools:  # a pool's workers end with it
+            ray.kill(pool)
+        if group is not None:
+            ray.util.remove_placement_group(group)
+
+
+def _with_variables(environment: dict[str, Any], variables: dict[str, str], threads: int) -> dict[str, Any]:
+    defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | variables
+    return environment | {"env_vars": defaults | environment.get("env_vars", {})}
+
+
+def _recipe(name: str, config: ToolConfig, cache_dir: str | os.PathLike[str] | None) -> Recipe:
+    assert config.import_path is not None
+    pickled_class = None
+    if config.import_path.startswith("__main__:"):
+        pickled_class = cloudpickle.dumps(get_tool_class(name, import_path=config.import_path))
+    # The user's own folders, without this environment's libraries: the tool may have other ones.
+    libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    own = [path for path in map(os.path.abspath, sys.path) if not path.startswith(libraries)]
+    folder = config.cache_dir or cache_dir
+    data, buffers = encode(config.args)
+    return Recipe(
+        name=name,
+        import_path=config.import_path,
+        args=(data, [bytes(buffer) for buffer in buffers]),
+        pickled_class=pickled_class,
+        environment=config.model_dump_json(include={"conda_env", "python", "requirements", "env_vars"}),
+        cwd=os.getcwd(),
+        sys_path=[path for path in own if os.path.isdir(path)],
+        cache_dir=str(Path(folder).expanduser().absolute()) if folder else None,
+        cache_dir_bytes=config.cache_dir_gb * 2**30,
+    )
+
+
+def _await_loading(pools: dict[str, Any], configs: dict[str, ToolConfig]) -> None:
+    """Wait for every tool, but report the first that fails without waiting for the others."""
+    pending = {pool.describe.remote(every_replica=True): name for name, pool in pools.items()}
+    deadline = time.monotonic() + max(config.start_timeout for config in configs.values()) + 60
+    while pending:
+        done, _ = ray.wait(list(pending), timeout=max(0, deadline - time.monotonic()))
+        if not done:
+            raise StartError(f"Ray did not start the pools of {', '.join(pending.values())} in time.")
+        name = pending.pop(done[0])
+        try:
+            loaded = ray.get(done[0])
+        except ray.exceptions.RayError as error:
+            raise StartError(f"The pool of {name!r} did not start: {error}") from error
+        if isinstance(loaded, Broken):
+            hint = f"\nTo build its environment, run: toolshed env create {name}"
+            needs_one = configs[name].env_recipe and "ModuleNotFoundError" in loaded.cause
+            raise StartError(f"The tool {name!r} did not load.\n{loaded.cause}{hint if needs_one else ''}")
