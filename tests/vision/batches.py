@@ -1,0 +1,10 @@
+"""Run calls as one batch, as a worker does."""
+
+import functools
+
+from toolshed.tools.batching import run_together
+from toolshed.tools.invoke import breaks_worker, invoke
+
+
+def invoke_together(tool, calls):
+    return run_together(tool, [functools.partial(invoke, tool, *call) for call in calls], breaks_worker)

@@ -1,0 +1,140 @@
+"""Loading and running transformers models: the device, the precision, the revision and batches."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from toolshed.errors import ConfigError, StartError, require, unknown
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
+
+_UNUSED_SHARE = 0.02  # sound checkpoints leave out a few weights that never run
+_DTYPES = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
+
+
+def dtype_name(dtype: object) -> str:
+    """The name that torch has for a precision, or `auto` for the checkpoint's own."""
+    name = str(dtype or "float32").lower().removeprefix("torch.")
+    valid = [*dict.fromkeys(_DTYPES.values()), "auto", *_DTYPES]
+    if name not in valid:
+        raise ConfigError(unknown("dtype", dtype, valid))
+    return _DTYPES.get(name, name)
+
+
+def pick_device(device: str | None = None) -> str:
+    """CUDA if this process has been granted a GPU, else the CPU, unless a device is named."""
+    granted = require("torch", "vision").cuda.is_available()
+    if device in (None, "auto"):
+        return "cuda" if granted else "cpu"
+    if str(device).startswith("cuda") and not granted:
+        raise ConfigError(f"device is {device!r}, but this worker has no GPU. Set resources.num_gpus.")
+    return str(device)
+
+
+def hub_ids(*model_ids: str | None) -> list[str]:
+    """Those of the models that come from the hub, not from a folder."""
+    return [name for name in model_ids if name and not _is_path(name)]
+
+
+def _is_path(name: str) -> bool:
+    return name.startswith(("/", ".", "~")) or name.count("/") > 1 or Path(name).is_dir()
+
+
+def model_version(model_id: str) -> str:
+    """`id@revision`: the commit that was downloaded, or a hash of a folder's file sizes and times."""
+    if _is_path(model_id):
+        files = sorted(path for path in Path(model_id).expanduser().rglob("*") if path.is_file())
+        listing = repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+        return f"{model_id}@{hashlib.sha256(listing.encode()).hexdigest()[:12]}"
+    config = require("huggingface_hub", "vision").try_to_load_from_cache(model_id, "config.json")
+    return f"{model_id}@{Path(config).parent.name[:12]}" if isinstance(config, str) else model_id
+
+
+def model_folder(model_id: str) -> str:
+    """The folder that holds a model's files, downloaded if it is a hub id."""
+    if not _is_path(model_id):
+        return str(require("huggingface_hub", "vision").snapshot_download(model_id))
+    if not Path(model_id).expanduser().is_dir():
+        raise ConfigError(f"The model folder {model_id} does not exist. Give a folder or a hub id.")
+    return str(Path(model_id).expanduser())
+
+
+class Pretrained:
+    """A checkpoint's config, and after `load` its model and processor on this worker's device."""
+
+    def __init__(self, model_id: str, dtype: object, device: str | None, **options: Any) -> None:
+        self._dtype = dtype_name(dtype)
+        self._options = options
+        self.model_id = model_folder(model_id) if _is_path(model_id) else model_id
+        self.device = pick_device(device)
+        self.torch: Any = require("torch", "vision")
+        self.transformers: Any = require("transformers", "vision")
+        self.transformers.logging.disable_progress_bar()
+        self.config = self._fetch("AutoConfig")
+
+    def load(
+        self,
+        model_class: str,
+        processor_class: str,
+        processor_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self.processor = self._fetch(processor_class, **(processor_options or {}))
+        dtype = "auto" if self._dtype == "auto" else getattr(self.torch, self._dtype)
+        # Molmo's environment has transformers 4, which spells it differently.
+        options["torch_dtype" if self.transformers.__version__.startswith("4.") else "dtype"] = dtype
+        model, report = self._fetch(model_class, output_loading_info=True, **options)
+        if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
+            lack = f"{self.model_id} lacks {len(missing)} of the model's weights, such as {missing[0]}."
+            if len(missing) > _UNUSED_SHARE * len(model.state_dict()):
+                raise ConfigError(f"{lack} Name a checkpoint that was trained for this tool's task.")
+            log.warning(lack)
+        self.model = (model if "device_map" in options else model.to(self.device)).eval()
+        self.version = model_version(self.model_id)
+
+    def _fetch(self, class_name: str, **options: Any) -> Any:
+        loader = getattr(self.transformers, class_name)
+        verbosity = self.transformers.logging.get_verbosity()
+        self.transformers.logging.set_verbosity_error()  # sound checkpoints warn of their unused weights
+        try:
+            return loader.from_pretrained(self.model_id, **self._options, **options)
+        except OSError as error:
+            raise StartError(
+                f"The model {self.model_id} cannot be loaded. Check its name and the way to the model hub, "
+                f"or name a folder that holds it. Cause: {error}"
+            ) from error
+        finally:
+            self.transformers.logging.set_verbosity(verbosity)
+
+    def place(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """A processor's output on the model's device, with floats in its precision."""
+        return {
+            name: value.to(self.device, self.model.dtype if value.is_floating_point() else value.dtype)
+            if self.torch.is_tensor(value)
+            else value
+            for name, value in inputs.items()
+        }
+
+    def forward(self, inputs: Mapping[str, Any]) -> Any:
+        with self.torch.inference_mode():
+            return self.model(**self.place(inputs))
+
+
+def in_groups(
+    items: Sequence[Item], key: Callable[[Item], Hashable], run: Callable[[list[Item]], Sequence[Result]]
+) -> list[Result]:
+    """Run the items that share a key together. Padding would make a result depend on its batch."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, item in enumerate(items):
+        groups.setdefault(key(item), []).append(index)
+    results: dict[int, Result] = {}
+    for indices in groups.values():
+        results.update(zip(indices, run([items[index] for index in indices]), strict=True))
+    return [results[index] for index in range(len(items))]

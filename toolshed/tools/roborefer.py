@@ -1,0 +1,115 @@
+"""Pointing with RoboRefer (github.com/Zhoues/RoboRefer), whose `llava` package needs its own environment."""
+
+from __future__ import annotations
+
+import importlib
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from toolshed.errors import ConfigError, require, unknown
+from toolshed.tools.models import dtype_name, hub_ids, model_folder, model_version, pick_device
+from toolshed.tools.prompted import Answer, PromptedPointer, Question
+
+DEFAULT_MODEL = "Zhoues/RoboRefer-8B-SFT"
+
+_ANSWER_FORMAT = (
+    "Give the answer as a list of tuples, i.e. [(x1, y1)], with one tuple for each point. "
+    "Both coordinates are normalized to the image, between 0 and 1."
+)
+_QUANTIZED = {"int8": "load_8bit", "8bit": "load_8bit", "int4": "load_4bit", "4bit": "load_4bit"}
+
+
+class _Prepared(Exception):
+    """Carries the inputs that `generate_content` was about to generate from."""
+
+
+class RoboreferTool(PromptedPointer):
+    """Point at objects and free places described by where they are, such as "the cup left of the plate".
+
+    Args:
+        model_path: A hub id or a folder.
+        precision: `fp16`, `bf16`, `fp32`, `int8` or `int4`.
+        dtype: Another name for `precision`, which wins over it.
+        prompts: Your own requests for `one` and `all`, each with `{name}` in it.
+        max_new_tokens: The longest answer.
+    """
+
+    def __init__(
+        self,
+        model_path: str = DEFAULT_MODEL,
+        precision: str = "fp16",
+        dtype: str | None = None,
+        prompts: Mapping[str, str] | None = None,
+        max_new_tokens: int = 512,
+        **options: Any,
+    ) -> None:
+        super().__init__(prompts, max_new_tokens, **options)
+        precision = dtype or precision
+        try:
+            kind = "auto" if precision in _QUANTIZED else dtype_name(precision)
+        except ConfigError:
+            raise ConfigError(
+                unknown("precision", precision, ["fp16", "bf16", "fp32", *_QUANTIZED])
+            ) from None
+        llava = importlib.import_module("llava")
+        if pick_device() == "cpu":
+            raise ConfigError("RoboRefer's code runs on CUDA only. Set resources.num_gpus for roborefer.")
+        self._torch: Any = require("torch", "vision")
+        loading = {_QUANTIZED[precision]: True} if precision in _QUANTIZED else {}
+        self._model = llava.load(model_folder(model_path), **loading)
+        if kind != "auto":  # it always loads as float16
+            self._model.to(getattr(self._torch, kind))
+        self._kind = getattr(self._torch, "float16" if kind == "auto" else kind)
+        self._model.tokenizer.padding_side = "left"
+        self._prepare(_ANSWER_FORMAT, self._model.tokenizer.get_added_vocab())
+        self.version = model_version(model_path)
+
+    @classmethod
+    def models(cls, args: Mapping[str, Any]) -> list[str]:
+        """The hub ids that a tool with these arguments downloads."""
+        return hub_ids(args.get("model_path", DEFAULT_MODEL))
+
+    def get_name(self) -> str:
+        return "roborefer"
+
+    def _generate(self, questions: list[Question]) -> list[Answer]:
+        model, torch = self._model, self._torch
+        rows = [self._inputs(question) for question in questions]
+        ids = [row["input_ids"][0] for row in rows]
+        media_config: dict[str, dict[str, Any]] = defaultdict(dict)
+        media_config["image"]["block_sizes"] = [
+            size for row in rows for size in row["media_config"]["image"].get("block_sizes", ())
+        ]
+        settings = model.default_generation_config
+        settings.update(do_sample=False, max_new_tokens=self._max_new_tokens)
+        # It wants the ids padded on the right, and pads again itself once the images are in place.
+        pad = torch.nn.utils.rnn.pad_sequence
+        with torch.inference_mode():
+            tokens = model.generate(
+                input_ids=pad(ids, batch_first=True),
+                attention_mask=pad([torch.ones_like(row, dtype=torch.bool) for row in ids], batch_first=True),
+                media={"image": [tile.to(self._kind) for row in rows for tile in row["media"]["image"]]},
+                media_config=media_config,
+                generation_config=settings,
+            )
+        return [Answer(text, text) for text in model.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
+    def _inputs(self, question: Question) -> dict[str, Any]:
+        """A question as tiles and tokens, by the model's own code.
+
+        `generate` takes batches, but only `generate_content` prepares inputs, and for one question. So it
+        is stopped where it would generate.
+        """
+
+        def stop(**inputs: Any) -> None:
+            raise _Prepared(inputs)
+
+        self._model.generate = stop
+        try:
+            self._model.generate_content(list(question))
+        except _Prepared as prepared:
+            return dict(prepared.args[0])
+        finally:
+            del self._model.generate
+        raise ConfigError("This llava package is not RoboRefer's. Build one: toolshed env create roborefer")
