@@ -1,0 +1,205 @@
+"""Servers that speak OpenAI's Chat Completions: SGLang, vLLM, gateways and the like."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, get_args
+
+from PIL.Image import Image
+
+from toolshed.agent import hermes
+from toolshed.agent.messages import Finish, Message, Native, Usage
+from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
+from toolshed.agent.providers.base import ProviderFault
+from toolshed.errors import ConfigError, unknown
+from toolshed.tool_spec import Schema
+
+CallStyle = Literal["native", "hermes"]
+
+_FINISH: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_ENGINE: Mapping[str, Any] = {
+    "tool_calls": "hermes",
+    "image_format": "png",
+    "options": {"temperature": 0.0, "max_tokens": 4096, "stop": ["</answer>"]},
+}
+
+
+class CompatibleProvider(ApiProvider):
+    """Any OpenAI-compatible server. With no `model` it uses the server's only one.
+
+    Args:
+        tool_calls: `native` sends the API's `tools`, for a server that parses calls itself. `hermes` puts
+            the schemas in the system prompt and reads calls from the text, as in training.
+        tools_prompt: The `hermes` text about the tools, with `{tools}` where the schemas go.
+    """
+
+    name = "compatible"
+    sdk, client_class = "openai", "AsyncOpenAI"
+    defaults: ClassVar[Mapping[str, Any]] = {"options": {"max_tokens": 4096}}
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        tool_calls: CallStyle | None = None,
+        tools_prompt: str = hermes.TOOLS_PROMPT,
+        **settings: Any,
+    ) -> None:
+        super().__init__(model, **settings)
+        self.tool_calls = tool_calls or self.defaults.get("tool_calls", "native")
+        if self.tool_calls not in get_args(CallStyle):
+            raise ConfigError(unknown("tool_calls", tool_calls, get_args(CallStyle)))
+        self.tools_prompt = hermes.checked_template(tools_prompt)
+        self.keep_dots_in_tool_names |= self.tool_calls == "hermes"
+
+    def endpoint(self, client: Any) -> Callable[..., Any]:
+        return client.chat.completions.create  # type: ignore[no-any-return]
+
+    def client_settings(self, settings: Json) -> Json:
+        if "base_url" not in settings:
+            raise ConfigError(f"{self.name} needs the server's base_url, such as http://localhost:8000/v1.")
+        # Left without a key, the SDK would send the user's OpenAI key to this server.
+        return settings | {"api_key": self.find_key() or "none"}
+
+    async def generate(
+        self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
+    ) -> Message:
+        if not self.model:
+            served = [model["id"] for model in (await self.ask(self.client().models.list)).get("data") or ()]
+            if len(served) != 1:
+                raise ConfigError(
+                    f"Set `model` to one of the server's: {', '.join(served[:50]) or 'it lists none'}."
+                )
+            self.model = served[0]
+        return await super().generate(messages, tools, options)
+
+    def request(self, messages: Sequence[Message], tools: Sequence[Schema], options: Json) -> Json:
+        options.pop("thinking_mode", None)
+        if "max_completion_tokens" in options:
+            options.pop("max_tokens", None)
+        if self.tool_calls == "native":
+            request = {"messages": self._native(messages), "tools": list(tools) or None}
+        else:
+            owners = {id(image): message for message in messages for image in message.images}
+            turns = hermes.render(messages, tools, self.tools_prompt)
+            request = {
+                "messages": [{"role": role, "content": self._content(parts, owners)} for role, parts in turns]
+            }
+        return {"model": self.model} | without_none(request) | options
+
+    def sort_options(self, request: Json, valid: Sequence[str]) -> Json:
+        """Engines take fields of their own, such as `top_k`."""
+        own = {key: request.pop(key) for key in list(request) if key not in valid}
+        return request | {"extra_body": own | request.get("extra_body", {})} if own else request
+
+    def read(self, reply: Json, request: Json) -> Message:
+        choice = reply["choices"][0]
+        said, reason = choice["message"], choice.get("finish_reason") or "stop"
+        if reason in ("abort", "error"):
+            raise ProviderFault(f"{self.name} gave up on the request (finish_reason {reason!r}).")
+        text = said.get("content") or said.get("refusal") or ""
+        if isinstance(text, list):
+            text = "".join(part.get("text", "") for part in text)
+        stopped = reason == "stop" and "</answer>" in request.get("stop", ())
+        if stopped and text.rfind("<answer>") > text.rfind("</answer>"):
+            text += "</answer>"  # servers leave out the string that they stopped at
+        thoughts = {
+            key: said[key] for key in ("reasoning_content", "reasoning") if isinstance(said.get(key), str)
+        }
+        usage = reply.get("usage") or {}
+        return Message(
+            "assistant",
+            text,
+            tool_calls=[
+                hermes.read_call(
+                    call["function"].get("name"), call["function"].get("arguments"), call.get("id") or ""
+                )
+                for call in said.get("tool_calls") or ()
+            ],
+            reasoning=next(iter(thoughts.values()), ""),
+            finish="refusal" if said.get("refusal") else _FINISH.get(reason, "stop"),
+            usage=Usage(
+                usage.get("prompt_tokens") or 0,
+                usage.get("completion_tokens") or 0,
+                (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            ),
+            native=Native("chat", thoughts),
+        )
+
+    def _native(self, messages: Sequence[Message]) -> list[Json]:
+        owners = {id(image): message for message in messages for image in message.images}
+        turns: list[Json] = [{"role": "system", "content": text} for text in [system_text(messages)] if text]
+        for role, group in itertools.groupby(messages, lambda message: message.role):
+            pictures: list[str | Image] = []
+            for message in group:
+                if role == "user":
+                    turns.append({"role": role, "content": self._content(message.parts(), owners)})
+                elif role == "assistant":
+                    turns.append(self._turn(message))
+                elif message.call is not None:
+                    turns.append({"role": "tool", "tool_call_id": message.call.id, "content": message.text})
+                    if message.images:
+                        pictures += [f"From {self.wire_name(message.call.name)}:", *message.images]
+            if pictures:  # tool messages hold only text, and nothing may come between them
+                turns.append({"role": "user", "content": self._content(pictures, owners)})
+        return turns
+
+    def _turn(self, message: Message) -> Json:
+        calls = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {
+                    "name": self.wire_name(call.name),
+                    "arguments": json.dumps(sendable_arguments(call)),
+                },
+            }
+            for call in message.tool_calls
+        ]
+        thoughts = message.native.content if message.native and message.native.api == "chat" else {}
+        return without_none(
+            {"role": "assistant", "content": message.text, "tool_calls": calls or None} | thoughts
+        )
+
+    def _content(self, parts: Sequence[str | Image], owners: Mapping[int, Message]) -> str | list[Json]:
+        if all(isinstance(part, str) for part in parts):
+            return "".join(map(str, parts))
+        return [
+            {"type": "text", "text": part}
+            if isinstance(part, str)
+            else {"type": "image_url", "image_url": {"url": self.data_url(owners[id(part)], part)}}
+            for part in parts
+        ]
+
+
+class GatewayProvider(CompatibleProvider):
+    """A company's gateway to OpenAI's models, at `base_url` or `OPENAI_BASE_URL`."""
+
+    name = "llm_gateway_openai"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "api_key_env": "OPENAI_API_KEY",
+        "options": {"max_tokens": 16384},
+    }
+
+    def client_settings(self, settings: Json) -> Json:
+        settings = without_none({"base_url": os.environ.get("OPENAI_BASE_URL") or None}) | settings
+        return ApiProvider.client_settings(self, super().client_settings(settings))
+
+    def request(self, messages: Sequence[Message], tools: Sequence[Schema], options: Json) -> Json:
+        if "max_tokens" in options:  # reasoning models reject this older name
+            options.setdefault("max_completion_tokens", options["max_tokens"])
+        return super().request(messages, tools, options)
+
+
+class SGLangProvider(CompatibleProvider):
+    name = "sglang"
+    defaults: ClassVar[Mapping[str, Any]] = {**_ENGINE, "base_url": "http://localhost:30000/v1"}
+
+
+class VLLMProvider(CompatibleProvider):
+    name = "vllm"
+    defaults: ClassVar[Mapping[str, Any]] = {**_ENGINE, "base_url": "http://localhost:8000/v1"}

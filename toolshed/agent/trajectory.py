@@ -1,0 +1,97 @@
+"""What came of an episode, and its entry in a run's records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from PIL.Image import Image
+
+from toolshed.agent.messages import Message, Usage
+from toolshed.agent.pictures import same_picture
+from toolshed.tool_result import CallInfo
+
+StopReason = Literal[
+    "answered",  # a turn made no call
+    "done",  # the caller's `until` said so
+    "max_turns",
+    "max_tokens",  # a turn was cut off
+    "max_total_tokens",
+    "max_total_pixels",
+    "context_full",
+    "refusal",
+]
+
+
+@dataclass
+class Trajectory:
+    """A conversation: the prompt, then each of the model's turns followed by the replies to its calls."""
+
+    messages: list[Message]
+    prompt_length: int
+    model: str = ""
+    stop_reason: StopReason | None = None  # None until it has ended, and after an error
+
+    @property
+    def turns(self) -> list[Message]:
+        """The model's turns in this episode."""
+        return [message for message in self.messages[self.prompt_length :] if message.role == "assistant"]
+
+    @property
+    def replies(self) -> list[Message]:
+        """The replies to its calls, one for each."""
+        return [message for message in self.messages[self.prompt_length :] if message.role == "tool"]
+
+    @property
+    def response(self) -> str:
+        """The text of the last turn, without its calls."""
+        turns = self.turns
+        return turns[-1].text if turns else ""
+
+    @property
+    def usage(self) -> Usage:
+        return sum((turn.usage for turn in self.turns), Usage())
+
+    def to_record(self, images: Sequence[Image] = ()) -> dict[str, Any]:
+        """The fields of a `toolshed.records.Record` that describe an episode.
+
+        Args:
+            images: The episode's images, so that positions in the record equal `image_index`. They stay
+                PIL images here; the run folder stores them as blobs.
+        """
+        known = list(images)
+        taken: set[int] = set()
+        prompt = [
+            {"role": message.role, "text": message.text, "images": _positions(message, known, taken)}
+            for message in self.messages[: self.prompt_length]
+        ]
+        turns: list[dict[str, Any]] = []
+        calls: list[dict[str, Any]] = []
+        for message in self.messages[self.prompt_length :]:
+            entry = {"text": message.text, "started_at": message.started_at, "ended_at": message.ended_at}
+            if message.call is None:
+                reasoning = {"reasoning": message.reasoning} if message.reasoning else {}
+                turns.append(entry | reasoning | {"model": self.model, "usage": asdict(message.usage)})
+            else:
+                calls.append(
+                    {"id": message.call.id, "name": message.call.name, "arguments": message.call.arguments}
+                    | {"turn": len(turns) - 1, "outcome": message.outcome, **entry}
+                    | {"variables": list(message.variables), "images": _positions(message, known, taken)}
+                    | asdict(message.info or CallInfo(attempts=0))
+                )
+        totals = {"stop_reason": self.stop_reason, "usage": asdict(self.usage)}
+        return {"images": known, "messages": prompt, "turns": turns, "calls": calls, **totals}
+
+
+def _positions(message: Message, known: list[Image], taken: set[int]) -> list[int]:
+    """Where the message's images are in `known`, which gains those that it lacks."""
+    positions = []
+    for image in message.images:
+        free = (index for index in range(len(known)) if index not in taken)
+        position = next((index for index in free if same_picture(known[index], image)), len(known))
+        if position == len(known):
+            known.append(image)
+        taken.add(position)
+        positions.append(position)
+    return positions

@@ -1,0 +1,14 @@
+"""Python that nobody has read, run where it can do no harm. docs/code.md has the security model.
+
+Outside: `session` drives one namespace, `launcher` starts the sandbox, `bridge` serves its tool calls.
+Inside: `server` forks a confined process per session, in which `interpreter` runs the code.
+Between: `wire`.
+"""
+
+
+def check() -> None:
+    """Start a sandbox and stop it, or raise `StartError` with the cause and the fix."""
+    from toolshed.sandbox.launcher import Sandbox
+    from toolshed.sandbox.limits import Limits
+
+    Sandbox(Limits()).close()

@@ -1,0 +1,93 @@
+"""The command line of a sandbox: what it can see, and the environment that it gets."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy
+import PIL
+
+import toolshed
+from toolshed.sandbox.limits import MB, Limits
+
+_SYSTEM = (
+    *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib"),
+    *("/usr/share/fonts", "/usr/share/zoneinfo", "/etc/alternatives", "/etc/ld.so.cache"),
+)
+_DEVICES = (Path("/dev/null"), Path("/dev/zero"), Path("/dev/urandom"))
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ENVIRONMENT = _ONE_THREAD | {"MALLOC_ARENA_MAX": "1", "MPLBACKEND": "Agg"}
+_PYTHON = Path(sys.executable).resolve()
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    environment: dict[str, str]
+
+
+def unconfined(control: int, limits: Limits) -> Launch:
+    path = [*map(os.path.abspath, sys.path), str(Path(toolshed.__file__).parent.parent)]
+    boot = _boot(path, control, limits, confined=False)
+    return Launch([sys.executable, "-u", "-c", boot], {**os.environ, **_ENVIRONMENT})
+
+
+def confined(control: int, limits: Limits, share: Sequence[Path], options: Sequence[str]) -> Launch:
+    """Bubblewrap with an allow-list of read-only folders. `options` are further flags for it."""
+    bwrap = shutil.which("bwrap")
+    if bwrap is None:
+        raise FileNotFoundError("bubblewrap (bwrap) is not installed")
+    libraries = [Path(sys.base_prefix).resolve() / name for name in ("lib", "lib64")]
+    sites = [Path(p).resolve() for p in sys.path if Path(p).name in ("site-packages", "dist-packages")]
+    packages = [Path(str(module.__file__)).parent.resolve() for module in (numpy, PIL, toolshed)]
+    loose = [package for package in packages if package.parent not in sites]  # not their neighbours
+    vendored = [libs for package in loose for libs in package.parent.glob("*.libs")]
+    visible = [*map(Path, _SYSTEM), _PYTHON, *libraries, *sites, *loose, *vendored, *share]
+
+    command = [bwrap, "--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
+    command += ["--hostname", "sandbox", "--cap-drop", "ALL", *options]
+    for path in dict.fromkeys([*visible, *_DEVICES]):
+        if path.exists() and not any(other in path.parents for other in visible):
+            # Without --dir, the folders above it would be closed to the user that root turns into.
+            command += ["--dir", os.path.dirname(_inside(path))]
+            command += ["--dev-bind" if path in _DEVICES else "--ro-bind", str(path), _inside(path)]
+    usage = _usage(bwrap)
+    command += ["--perms", "1777"] * ("--perms" in usage)
+    command += ["--size", str(limits.tmp_mb * MB)] * ("--size" in usage)
+    command += ["--tmpfs", "/tmp", "--remount-ro", "/", "--chdir", "/tmp"]
+
+    search = [_inside(folder) for folder in dict.fromkeys([*(p.parent for p in loose), *sites])]
+    command += [_inside(_PYTHON), "-ISBu", "-X", "utf8", "-c", _boot(search, control, limits, confined=True)]
+    linked = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    linked = [folder for folder in linked if any(map(folder.is_relative_to, visible))]
+    environment = {
+        "HOME": "/tmp",
+        "LANG": "C.UTF-8",
+        "PATH": "/usr/bin:/bin",
+        "LD_LIBRARY_PATH": ":".join(map(_inside, [*libraries, *linked])),
+    }
+    return Launch(command, environment | _ENVIRONMENT)
+
+
+def _inside(path: Path) -> str:
+    """Where a folder of the host appears. The sandbox's /tmp is its own."""
+    return f"/host{path}" if path.is_relative_to("/tmp") else str(path)
+
+
+def _boot(path: list[str], control: int, limits: Limits, confined: bool) -> str:
+    return (
+        f"import sys; sys.path += {path!r}; from toolshed.sandbox.server import main; "
+        f"main({control}, {dataclasses.asdict(limits)!r}, {confined})"
+    )
+
+
+@functools.cache
+def _usage(bwrap: str) -> str:
+    return subprocess.run([bwrap, "--help"], capture_output=True, text=True, check=False).stdout

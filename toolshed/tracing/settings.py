@@ -1,0 +1,58 @@
+"""What to trace, and where to."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
+import xxhash
+
+from toolshed.errors import ConfigError, require, unknown
+
+BACKENDS = ("weave", "wandb")
+
+
+class TracingSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """The keys of `conf/tracing`, which docs/tracing.md explains."""
+
+    weave: bool = False
+    wandb: bool = False
+    project: str = pydantic.Field("toolshed", min_length=1)
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: list[str] = []
+    offline: bool = False
+    sample: float = pydantic.Field(1.0, ge=0, le=1)
+    table_rows: int = pydantic.Field(100, ge=0)
+    patience_s: float = pydantic.Field(5.0, gt=0)
+
+    @classmethod
+    def parse(cls, given: TracingSettings | Mapping[str, Any] | str | None) -> TracingSettings:
+        """Check settings, or a name (`none`, `weave`, `wandb`, `both`), and that the clients are there."""
+        if isinstance(given, str):
+            if given not in (names := ("none", *BACKENDS, "both")):
+                raise ConfigError(unknown("tracing", given, names))
+            given = {backend: given in (backend, "both") for backend in BACKENDS}
+        try:
+            settings = given if isinstance(given, cls) else cls.model_validate(dict(given or {}))
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            key = problem["loc"][0]
+            if problem["type"] == "extra_forbidden":
+                raise ConfigError(unknown("tracing key", key, cls.model_fields)) from None
+            raise ConfigError(f"tracing.{key}: {problem['msg']}; got {problem['input']!r}.") from None
+        for backend in settings.backends:
+            if importlib.util.find_spec(backend) is None:
+                require(backend, "tracing")
+        return settings
+
+    @property
+    def backends(self) -> list[str]:
+        return [backend for backend in BACKENDS if getattr(self, backend)]
+
+    def samples(self, record_id: object) -> bool:
+        """Whether a record is in the sample. The id decides, so every run of a sweep traces the same ones."""
+        return xxhash.xxh3_64_intdigest(str(record_id).encode(errors="replace")) < self.sample * 2**64
