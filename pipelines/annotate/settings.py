@@ -1,0 +1,85 @@
+"""The keys under `pipeline` and `data`. Their defaults are explained in `conf/`."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeVar
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from toolshed.errors import ConfigError, unknown
+from toolshed.images import DEPTH_UNITS, MAX_PIXELS
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class PipelineSettings(_Settings):
+    labels: list[str] | None = None
+    min_score: float = Field(default=0.0, ge=0, le=1)
+    max_objects: int = Field(default=50, ge=1)
+    detector: str | None = None
+    concurrency: int = 8
+    retries: int = 2
+    repeat_side_effects: bool = False
+    agent: dict[str, Any] = {}  # checked by the agent
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _tidy(cls, labels: Any) -> Any:
+        listed = labels.split(",") if isinstance(labels, str) else labels
+        if not isinstance(listed, list) or not all(isinstance(label, str) for label in listed):
+            return listed
+        return list(dict.fromkeys(label.strip() for label in listed if label.strip())) or None
+
+
+class CameraSettings(_Settings):
+    fx: float | None = Field(default=None, gt=0)
+    fy: float | None = Field(default=None, gt=0)
+    cx: float | None = None
+    cy: float | None = None
+    width: int | None = Field(default=None, gt=0)
+    height: int | None = Field(default=None, gt=0)
+
+
+class DataSettings(_Settings):
+    path: str | None = None
+    example: Literal["stereo_motorcycle"] | None = None
+    limit: int | None = Field(default=None, ge=1)
+    max_pixels: int = Field(default=MAX_PIXELS, ge=1)
+    depth_dir: str | None = None
+    depth_unit: str | None = None
+    camera: CameraSettings = CameraSettings()
+
+    @field_validator("depth_unit")
+    @classmethod
+    def _known_unit(cls, unit: str | None) -> str | None:
+        try:
+            if unit is None or unit.lower() in DEPTH_UNITS or 0 < float(unit) < float("inf"):
+                return unit
+        except ValueError:
+            pass
+        raise ValueError(f"give {', '.join(DEPTH_UNITS)}, or the metres in one stored unit")
+
+
+T = TypeVar("T", bound=_Settings)
+
+
+def parse(kind: type[T], group: str, given: Any) -> T:
+    """The settings of a group, or a `ConfigError` with a line for each wrong key."""
+    if isinstance(given, dict):
+        given = {key: value for key, value in given.items() if key != "_target_"}
+    try:
+        return kind.model_validate({} if given is None else given)
+    except pydantic.ValidationError as error:
+        lines = []
+        for wrong in error.errors():
+            *parents, _ = path = [group, *map(str, wrong["loc"])]
+            if wrong["type"] == "extra_forbidden":
+                names = (CameraSettings if parents[-1] == "camera" else kind).model_fields
+                lines.append(unknown("key", ".".join(path), (".".join([*parents, name]) for name in names)))
+            else:
+                reason = wrong["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                lines.append(f"{'.'.join(path)}={wrong['input']!r}: {reason}.")
+        raise ConfigError("\n".join(lines)) from None

@@ -1,0 +1,136 @@
+"""`toolshed compare`: the differences between two runs on the questions that both answered."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from toolshed.errors import InputError
+from toolshed.records import RunFolder
+from toolshed.records.report import Table
+from toolshed.scoring import VARIANTS, estimate_difference, estimate_mean
+
+from ..runner_progress import printable
+from .display import interval, print_tables, terminal
+from .lines import Line, lines_of
+from .marking import Marked, gather, open_eval_run
+from .results import scaled
+
+
+def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str, Any]:
+    """B minus A for each line of the results table, and the questions that flipped."""
+    first, second = gather(a.records()), gather(b.records())
+    pairs = _pair(first, second)
+    if not pairs:
+        raise InputError(f"{a.path} and {b.path} answered no question in common. Run both on the same data.")
+    flips = {}
+    for key, other in pairs.items():
+        before, after = (one.mean("passed", variant) > 0.5 for one in (first[key], second[other]))
+        if before != after:
+            flips[key] = "gained" if after else "lost"
+    answers = _answers(a, set(flips)), _answers(b, {pairs[key] for key in flips})
+    shared = {key: first[key] for key in pairs}
+    matching = {key: second[other] for key, other in pairs.items()}
+    return {
+        "a": str(a.path),
+        "b": str(b.path),
+        "variant": variant,
+        "incomplete": [str(run.path) for run in (a, b) if not (run.summary() or {}).get("complete")],
+        "paired": len(pairs),
+        "only_a": len(first) - len(pairs),
+        "only_b": len(second) - len(pairs),
+        "table": [_entry(line, shared, matching, variant) for line in lines_of(shared)],
+        "flipped": [
+            {"id": key, "change": change, "type": first[key].type, "truth": answers[0][key][0]}
+            | {"a": answers[0][key][1], "b": answers[1][pairs[key]][1]}
+            for key, change in flips.items()
+        ],
+    }
+
+
+def _pair(first: Mapping[str, Marked], second: Mapping[str, Marked]) -> dict[str, str]:
+    """By what is asked, so that a reordered table still pairs, and an edited question does not."""
+    pairs = {k: k for k, one in first.items() if k in second and second[k].fingerprint == one.fingerprint}
+    unpaired = {one.fingerprint: key for key, one in second.items() if key not in pairs}
+    for key, one in first.items():
+        if key not in pairs and one.fingerprint in unpaired:
+            pairs[key] = unpaired.pop(one.fingerprint)
+    return dict(sorted(pairs.items()))
+
+
+def _entry(line: Line, a: Mapping[str, Marked], b: Mapping[str, Marked], variant: str) -> dict[str, Any]:
+    images = [a[key].image for key in line.ids]
+    before, after = ([run[key].mean(line.metric, variant) for key in line.ids] for run in (a, b))
+    differences = [second - first for first, second in zip(before, after, strict=True)]
+    return {
+        "name": line.name,
+        "a": scaled(estimate_mean(before, images, line.weights), line.scale)["value"],
+        "b": scaled(estimate_mean(after, images, line.weights), line.scale)["value"],
+        **scaled(estimate_difference(differences, images, line.weights), line.scale),
+    }
+
+
+def _answers(run: RunFolder, ids: set[str]) -> dict[str, tuple[str, str]]:
+    """The truth and the first sample's answer of these questions."""
+    found = {}
+    for record in run.sorted_records():
+        asked = record["input"]
+        if record["status"] == "ok" and asked["question_id"] in ids and asked["question_id"] not in found:
+            truth = "a mask" if asked["task"] == "point_in_mask" else asked["ground_truth"]
+            found[asked["question_id"]] = truth[:500], record["output"]["answer"][:500]
+    return found
+
+
+def _print(result: Mapping[str, Any], flips_shown: int) -> None:
+    console = terminal()
+    console.print(printable(f"A: {result['a']}"), printable(f"B: {result['b']}"), sep="\n", soft_wrap=True)
+    for path in result["incomplete"]:
+        console.print(printable(f"INCOMPLETE: {path} leaves samples out."), style="bold red", soft_wrap=True)
+    only = f"; {result['only_a']:,} only in A and {result['only_b']:,} only in B are left out"
+    console.print(
+        f"{result['paired']:,} questions in both{only if result['only_a'] + result['only_b'] else ''}."
+    )
+    rows = [
+        [one["name"], f"{one['n']:,}", f"{one['a']:.2f}", f"{one['b']:.2f}", f"{one['value']:+.2f}",
+         interval(one, "+"), "*" if one["low"] > 0 or one["high"] < 0 else ""]
+        for one in result["table"]
+    ]  # fmt: skip
+    note = "Paired by question and clustered by image. * The interval leaves out 0."
+    shown = [Table("Differences", ["", "n", "A", "B", "B - A", "95% interval", ""], rows, note)]
+    for change, title in (("gained", "Right in B only"), ("lost", "Right in A only")):
+        flips = [one for one in result["flipped"] if one["change"] == change]
+        rows = [[one["id"], *(_short(one[key]) for key in ("type", "truth", "a", "b"))] for one in flips]
+        more = (
+            f"and {len(rows) - flips_shown:,} more; see --flips or --json" if len(rows) > flips_shown else ""
+        )
+        if rows:
+            header = ["Question", "Type", "Truth", "A", "B"]
+            shown.append(Table(f"{title}: {len(rows):,}", header, rows[:flips_shown], more))
+    print_tables(console, shown)
+    if not result["flipped"]:
+        console.print("No question flipped.")
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 24 else f"{text[:21]}..."
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="toolshed compare", description="Paired differences between two runs."
+    )
+    parser.add_argument("a", metavar="A", help="the baseline's run folder")
+    parser.add_argument("b", metavar="B", help="the other run's folder")
+    parser.add_argument("--variant", choices=VARIANTS, default="corrected", help="which scorers to go by")
+    parser.add_argument("--flips", type=int, default=20, metavar="N", help="list N flips each way (20)")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+    options = parser.parse_args(argv)
+    result = compare(open_eval_run(options.a), open_eval_run(options.b), options.variant)
+    if options.json:
+        print(json.dumps(result, indent=2))
+    else:
+        _print(result, max(0, options.flips))
+    return 1 if result["incomplete"] else 0

@@ -1,0 +1,188 @@
+"""Run a policy on a benchmark's questions, with or without tools."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import DictConfig
+from PIL import Image
+
+from toolshed.agent import Limits, Message, Provider, provider_from_config, run_episode
+from toolshed.codec import hash_bytes
+from toolshed.datasets import Dataset, Picture, Question
+from toolshed.errors import ConfigError, require, unknown
+from toolshed.model_server import ServedProvider
+from toolshed.prompts import SYSTEM_PROMPT, get_variable_prompt
+from toolshed.records import Blobs, Record, RunFolder
+
+from ..runner import Attempt, Pipeline
+from .display import print_results
+from .marking import mark
+from .replay import Recordings
+from .report import write_eval_report
+from .results import add_results
+
+if TYPE_CHECKING:
+    from toolshed import ToolkitClient
+
+_KEYS = (
+    "repeats",
+    "seed",
+    "system_prompt",
+    "hide_tool_images",
+    "replay",
+    "limits",
+    "concurrency",
+    "retries",
+    "repeat_side_effects",
+)
+_NO_TOOLS = "You have no tools this time. Answer from the image alone."
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str
+    question: Question
+    repeat: int
+
+
+class Eval(Pipeline[Sample]):
+    operational = ("policy.gpus", "policy.python")
+
+    def __init__(self, cfg: DictConfig) -> None:
+        super().__init__(cfg)
+        self._options: dict[str, Any] = self.config["pipeline"]
+        for key in self._options.keys() - {"_target_", "name", *_KEYS}:
+            raise ConfigError(unknown("key of pipeline", key, _KEYS))
+        self._repeats = self._whole_number("repeats", default=1, least=1)
+        self._seed = self._whole_number("seed", default=0, least=0)
+        self._limits = Limits.parse(self._options.get("limits") or {})
+        self._data = Dataset(**self.config.get("data") or {})
+        self._schemas: list[dict[str, Any]] = []
+
+    @functools.cached_property
+    def _provider(self) -> Provider:
+        if (provider := provider_from_config(self.config.get("policy"))) is None:
+            raise ConfigError(
+                "Choose what answers the questions: policy=served policy.model=CHECKPOINT, policy=openai, "
+                "policy=local and so on, or policy=guess for the floor."
+            )
+        return provider
+
+    @functools.cached_property
+    def _recordings(self) -> Recordings | None:
+        source = self._options.get("replay")
+        return None if source is None else Recordings(RunFolder(str(source)))
+
+    def check(self) -> None:
+        super().check()
+        require("shapely", "eval")
+        self._provider.check()
+        self._data.check()
+        if self._recordings is not None:
+            self._recordings.check(self._data.fingerprints.values(), self.folder)
+
+    def extra_gpus(self) -> int:
+        return self._provider.gpus if isinstance(self._provider, ServedProvider) else 0
+
+    def use_gpus(self, cards: list[str]) -> None:
+        if isinstance(self._provider, ServedProvider):
+            self._provider.server.cards = cards
+
+    def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
+        if toolkit is not None:
+            self._schemas = toolkit.export_openai_schemas(use_image_by_index=True)
+        elif self._recordings is not None:
+            self._schemas = self._recordings.schemas
+        return super().run(toolkit)
+
+    def describe(self) -> dict[str, Any]:
+        return {"expected_samples": self.count(), "model": self._provider.model, "schemas": self._schemas}
+
+    def count(self) -> int:
+        return len(self._data) * self._repeats
+
+    def samples(self) -> Iterator[Sample]:
+        for question in self._data:
+            for repeat in range(self._repeats):
+                yield Sample(
+                    f"{question.id}@{repeat}" if self._repeats > 1 else question.id, question, repeat
+                )
+
+    def is_stale(self, record: Record) -> bool:
+        asked: dict[str, str] = record["input"]
+        return self._data.fingerprints.get(asked["question_id"]) != asked["fingerprint"]
+
+    @contextlib.asynccontextmanager
+    async def session(self, toolkit: ToolkitClient | None) -> AsyncIterator[None]:
+        with contextlib.closing(self._provider) as provider:
+            if isinstance(provider, ServedProvider):
+                provider.server.log = self.folder.path / "server.log"
+                await asyncio.to_thread(provider.start)
+            yield
+
+    async def process(self, sample: Sample, attempt: Attempt) -> None:
+        question = sample.question
+        fingerprint = self._data.fingerprints[question.id]
+        attempt.record["input"] = {
+            "question_id": question.id,
+            "repeat": sample.repeat,
+            "benchmark": question.benchmark,
+            "type": question.type,
+            "task": question.task,
+            "question": question.text,
+            "ground_truth": question.truth,
+            "fingerprint": fingerprint,
+        }
+        images = await asyncio.to_thread(lambda: [_load(one, attempt.blobs) for one in question.pictures])
+        episode: Any = attempt.episode(images=images)
+        if self._recordings is not None:
+            live = episode if attempt.toolkit is not None else None
+            episode = await asyncio.to_thread(
+                self._recordings.episode, fingerprint, sample.repeat, images, live
+            )
+        system = self._system_prompt(question)
+        prompt = [*([Message("system", system)] if system else []), Message("user", question.text, images)]
+        trajectory = await run_episode(
+            self._provider,
+            episode,
+            prompt,
+            self._limits,
+            options={"seed": int(hash_bytes(f"{self._seed} {sample.id!a}".encode()), 16) % 2**31},
+            hide_tool_images=bool(self._options.get("hide_tool_images")),
+        )
+        attempt.record.update(trajectory.to_record(episode.images))
+        mark(attempt.record)
+
+    def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
+        add_results(run, summary)
+        write_eval_report(run, summary)
+
+    def conclude(self, run: RunFolder, summary: dict[str, Any]) -> None:
+        print_results(run, summary)
+
+    def _system_prompt(self, question: Question) -> str:
+        if (own := self._options.get("system_prompt")) is not None:
+            return str(own)
+        prompt = question.system or SYSTEM_PROMPT
+        if not self._schemas:  # or the baseline would lose its answers to calls that nothing runs
+            return f"{prompt}\n\n{_NO_TOOLS}" if "tool" in prompt.lower() else prompt
+        if prompt != SYSTEM_PROMPT:
+            return prompt
+        runs_code = any(tool["function"]["name"].startswith("code_executor.") for tool in self._schemas)
+        return f"{SYSTEM_PROMPT}\n\n{get_variable_prompt(runs_code)}"
+
+
+def _load(picture: Picture, blobs: Blobs) -> Image.Image:
+    """A JPEG is kept as it came: as a PNG it would take ten times the room."""
+    image = picture.load()
+    data = picture.source.read_bytes() if isinstance(picture.source, Path) else picture.source
+    if data.startswith(b"\xff\xd8"):
+        blobs.put(image, jpeg=data)
+    return image

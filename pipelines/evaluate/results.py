@@ -1,0 +1,123 @@
+"""From a run's records to its summary: health first, then scores."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from toolshed.datasets import BENCHMARKS
+from toolshed.records import Record, RunFolder
+from toolshed.scoring import Estimate, estimate_mean, pass_at_k
+
+from .lines import Line, lines_of
+from .marking import Marked, gather
+
+_COUNTS = ("rerun", "unreadable", "turn_limits", "cut_off", "refusals", "replayed_calls")
+
+
+def add_results(run: RunFolder, summary: dict[str, Any]) -> None:
+    """Add `health`, `table`, `repeats` and `notes`, and fill the `headline`."""
+    counts = Counter(dict.fromkeys(_COUNTS, 0))
+    questions = gather(_counted(run.records(), counts))
+    info, samples = run.info(), summary["samples"]
+    expected = len(range(info["shard"]["index"], info["expected_samples"], info["shard"]["count"]))
+    not_run = max(0, expected - samples["total"])
+    if not_run:
+        stopped = summary["stopped"] or f"{not_run:,} of {expected:,} samples have not run."
+        summary.update(complete=False, exit_code=1, stopped=stopped)
+    summary["health"] = {
+        "expected": expected,
+        "scored": samples["ok"],
+        "faults": samples["fault"],
+        "errors": samples["error"] + samples["bad_input"],
+        "not_run": not_run,
+        **counts,
+    }
+    lines = lines_of(questions)
+    summary["table"] = table = [_entry(line, questions) for line in lines]
+    summary["repeats"] = _repeats(list(questions.values()))
+    summary["notes"] = list(_notes(questions, summary))
+
+    headline: dict[str, float] = {"n": len(questions)}
+    if table:
+        headline |= {"score": table[-1]["value"], "low": table[-1]["low"], "high": table[-1]["high"]}
+    headline |= {"failed": expected - samples["ok"], "unreadable": counts["unreadable"]}
+    if summary["repeats"]:
+        best = summary["repeats"]["pass_at"][-1]
+        headline[f"pass@{best['k']}"] = best["value"]
+    parts = {
+        line.name: entry["value"] for line, entry in zip(lines[:-1], table, strict=False) if not line.detail
+    }
+    headline |= {name: value for name, value in parts.items() if len(parts) > 1 and name not in headline}
+    summary["headline"] = {name: round(value, 2) for name, value in headline.items()}
+
+
+def scaled(estimate: Estimate, scale: int = 100) -> dict[str, Any]:
+    return asdict(estimate) | {
+        key: round(scale * getattr(estimate, key), 6) for key in ("value", "low", "high")
+    }
+
+
+def _counted(records: Iterator[Record], counts: Counter[str]) -> Iterator[Record]:
+    for record in records:
+        counts["rerun"] += record["attempts"] > 1
+        if record["status"] == "ok":
+            stop = record["stop_reason"]
+            counts["unreadable"] += not record["scores"]["readable"]
+            counts["turn_limits"] += stop == "max_turns"
+            counts["refusals"] += stop == "refusal"
+            counts["cut_off"] += stop not in ("answered", "max_turns", "refusal")
+            counts["replayed_calls"] += sum(call["source"] == "replay" for call in record["calls"])
+        yield record
+
+
+def _entry(line: Line, questions: Mapping[str, Marked]) -> dict[str, Any]:
+    members = [questions[key] for key in line.ids]
+    images = [one.image for one in members]
+    corrected, published = (
+        scaled(
+            estimate_mean([one.mean(line.metric, variant) for one in members], images, line.weights),
+            line.scale,
+        )
+        for variant in ("corrected", "published")
+    )
+    return {
+        "name": line.name,
+        **corrected,
+        "published": published if published["value"] != corrected["value"] else None,
+        "paper": line.paper,
+    }
+
+
+def _repeats(questions: list[Marked]) -> dict[str, Any] | None:
+    """pass@k, and the share of groups whose rewards are all equal, from which GRPO learns nothing."""
+    most = max((len(one.corrected) for one in questions), default=0)
+    if most < 2:
+        return None
+    groups = [one for one in questions if len(one.corrected) == most]  # a fault may have left some short
+    images = [one.image for one in groups]
+    passes = [int(sum(one.values("passed"))) for one in groups]
+    equal = [max(rewards := one.values("reward")) - min(rewards) < 1e-9 for one in groups]
+    return {
+        "samples": most,
+        "pass_at": [
+            {"k": k, **scaled(estimate_mean([pass_at_k(most, count, k) for count in passes], images))}
+            for k in sorted({most, *(2**power for power in range(most.bit_length()))})
+        ],
+        "equal_rewards": scaled(estimate_mean(equal, images)),
+    }
+
+
+def _notes(questions: Mapping[str, Marked], summary: Mapping[str, Any]) -> Iterator[str]:
+    sizes = Counter(one.benchmark for one in questions.values())
+    partial = [
+        f"{key} {size} of {rows}"
+        for key, size in sizes.items()
+        if key in BENCHMARKS and (rows := BENCHMARKS[key].rows) not in (None, size)
+    ]
+    if partial:
+        yield f"The paper's figures are over whole sets; this run scored {', '.join(partial)}."
+    if summary["repeats"] and summary["repeats"]["equal_rewards"]["value"] == 100:
+        yield "All groups have equal rewards. If the policy is greedy, raise policy.temperature."

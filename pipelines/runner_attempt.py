@@ -1,0 +1,107 @@
+"""One sample: its attempts, and the record of the last."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import toolshed
+from toolshed.errors import ConfigError, InputError, MissingExtra, StartError, ToolFault, ToolshedError
+from toolshed.records import Record, RunWriter, Status, call_entry, redact_text
+
+if TYPE_CHECKING:
+    from toolshed import Episode, ToolkitClient
+    from toolshed.records import Blobs
+
+_PAUSE_S = 0.25
+_log = logging.getLogger(__name__)
+
+
+class Attempt:
+    """One try at one sample. A rerun gets a fresh one.
+
+    Attributes:
+        record: What will be saved. Fill in `input`, `output` and whatever else; PIL images and NumPy values
+            may stand anywhere. `calls` and `images` come from the episode unless they are set here.
+        toolkit: None in a run with no tools.
+        blobs: The run's images.
+        had_side_effects: Set it before an outside effect that no episode sees, to rule out a rerun.
+    """
+
+    def __init__(self, toolkit: ToolkitClient | None, blobs: Blobs) -> None:
+        self.toolkit = toolkit
+        self.blobs = blobs
+        self.record: dict[str, Any] = {"input": {}, "output": {}}
+        self.had_side_effects = False
+        self._episode: Episode | None = None
+
+    def episode(self, **options: Any) -> Episode:
+        """Open the sample's one `Episode` with these options. The runner records and closes it."""
+        if self._episode is not None:
+            raise RuntimeError("An attempt has one episode.")
+        self._episode = toolshed.Episode(self.toolkit, **options)
+        return self._episode
+
+    async def _collect(self) -> None:
+        if (episode := self._episode) is not None:
+            self.had_side_effects |= episode.had_side_effects
+            if "calls" not in self.record:
+                self.record["calls"] = [call_entry(call) for call in episode.calls]
+            if "images" not in self.record:
+                self.record["images"] = await asyncio.to_thread(lambda: episode.images)  # this loads them
+
+    def _close(self) -> None:
+        if self._episode is not None:
+            self._episode.close()
+
+
+async def run_sample(
+    sample: Any,
+    process: Callable[[Any, Attempt], Awaitable[None]],
+    toolkit: ToolkitClient | None,
+    retries: int,
+    writer: RunWriter,
+) -> Record:
+    """Try a sample until it needs no rerun, and append its record."""
+    attempts = 0
+    while True:
+        attempts += 1
+        attempt, started_at = Attempt(toolkit, writer.run.blobs), time.time()
+        try:
+            status, error = await _guarded(process(sample, attempt), sample.id)
+            lost = await _guarded(attempt._collect(), sample.id)
+            status, error = lost if status == "ok" else (status, error)
+        finally:
+            attempt._close()
+        if status != "fault" or attempt.had_side_effects or attempts > retries:
+            break
+        await asyncio.sleep(min(_PAUSE_S * 2 ** (attempts - 1), 30))
+    head = {"id": sample.id, "status": status, "attempts": attempts}
+    times = {"started_at": started_at, "ended_at": time.time()}
+    record: dict[str, Any] = head | times | {"images": [], "calls": []} | attempt.record | head
+    if attempt.had_side_effects:
+        record["had_side_effects"] = True
+    if status != "ok":
+        record.pop("scores", None)
+        record["error"] = redact_text(error)
+    return await asyncio.to_thread(writer.append, record)
+
+
+async def _guarded(work: Awaitable[None], sample_id: str) -> tuple[Status, str]:
+    try:
+        await work
+    except (ConfigError, MissingExtra):
+        raise
+    except InputError as error:
+        return "bad_input", str(error)
+    except (ToolFault, StartError, MemoryError) as error:
+        return "fault", str(error) or type(error).__name__
+    except ToolshedError as error:
+        return "error", str(error)
+    except Exception as error:
+        _log.exception("The pipeline raised on %s", sample_id)
+        return "error", f"{type(error).__name__}: {error}"
+    return "ok", ""

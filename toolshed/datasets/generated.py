@@ -1,0 +1,93 @@
+"""A seeded benchmark from the simulator's scenes, with exact truth, in the paper's Parquet layout."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from toolshed.errors import InputError, require
+from toolshed.home import home
+from toolshed.prompts import SYSTEM_PROMPT
+from toolshed.records.files import replacing
+from toolshed.sim import make_scene
+
+from .scene_questions import ask_about
+
+VERSION = 1  # part of the cached file's name: raise it when the questions or the scenes change
+_SCENES_PER_SEED = 100_000
+_FIRST_SCENE = 1_000_000  # clear of the scenes that tests and demos use
+_DEPTH_UNIT_M = 0.0001
+
+
+def cached_benchmark(scenes: int, seed: int = 0) -> Path:
+    """The benchmark's file under TOOLSHED_HOME, written on first use."""
+    path = home() / "benchmarks" / f"v{VERSION}-seed{seed}-scenes{scenes}" / "generated.parquet"
+    if not path.exists():
+        write_benchmark(path, scenes, seed)
+    return path
+
+
+def write_benchmark(path: Path, scenes: int, seed: int = 0) -> int:
+    """Write the questions about `scenes` scenes, and return their number. Two seeds share no scene."""
+    if not 0 < scenes <= _SCENES_PER_SEED or seed < 0:
+        raise InputError(f"Give 1 to {_SCENES_PER_SEED:,} scenes and a seed from 0, not {scenes} and {seed}.")
+    arrow, parquet = require("pyarrow", "eval"), require("pyarrow.parquet", "eval")
+    count = 0
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            writer = None
+            for number in range(scenes):
+                rows = list(_rows(_FIRST_SCENE + seed * _SCENES_PER_SEED + number, count))
+                if rows:
+                    table = arrow.Table.from_pylist(rows)
+                    # A dictionary page holds a scene's image once, however many questions it has.
+                    writer = writer or parquet.ParquetWriter(
+                        file, table.schema, compression="zstd", dictionary_pagesize_limit=2**24
+                    )
+                    writer.write_table(table)
+                    count += len(rows)
+            if writer is None:
+                raise InputError("No scene shows an object clearly. Ask for more scenes.")
+            writer.close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return count
+
+
+def _rows(scene_seed: int, first_index: int) -> Iterator[dict[str, Any]]:
+    scene = make_scene(scene_seed)
+    image = "data:image/png;base64," + base64.b64encode(_png(scene.image)).decode()
+    steps = np.rint(np.nan_to_num(scene.depth, posinf=0) / _DEPTH_UNIT_M)
+    depth = _png(Image.fromarray(np.where(steps < 65535, steps, 0).astype(np.uint16)))
+    for index, asked in enumerate(ask_about(scene, np.random.default_rng(scene_seed)), first_index):
+        yield {
+            "data_source": f"toolshed/generated-{asked.type}",
+            "prompt": [
+                {"role": "system", "content": SYSTEM_PROMPT},
+                {"role": "user", "content": f"<image>{asked.text}"},
+            ],
+            "images": [{"image": image}],
+            "depth": [{"bytes": depth, "unit": _DEPTH_UNIT_M, "camera": asdict(scene.camera)}],
+            "reward_model": {"style": "rule", "ground_truth": asked.truth},
+            "extra_info": {
+                "index": index,
+                "question": asked.text,
+                "qa_type": asked.type,
+                "task": asked.task,
+                "scene": scene_seed,
+            },
+        }
+
+
+def _png(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return file.getvalue()

@@ -1,0 +1,111 @@
+"""A table's image cell: bytes, base64, a data URI or a path, with optional measured depth."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import os
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
+
+from PIL import Image
+
+from toolshed.codec import hash_bytes
+from toolshed.errors import InputError
+from toolshed.geometry import Camera
+from toolshed.images import attach_depth, load_depth, load_image
+
+# How PNG, JPEG, GIF, WebP, BMP, TIFF and NPY files start in base64.
+_BASE64 = re.compile(r"(?:iVBORw0KGg|/9j/|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0AK|k05VTVBZ)[A-Za-z0-9+/=\s_-]{24}")
+_SAMPLE_BYTES = 16_384
+_KEYS = ("bytes", "image", "base64", "data", "path", "image_path", "image_url", "url")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image that has been found but not decoded."""
+
+    source: bytes | Path
+    depth: bytes | Path | None = None
+    depth_unit: str | float | None = None
+    camera: Camera | None = None
+
+    def load(self) -> Image.Image:
+        """The RGB image, with its depth attached if it has any."""
+        image = load_image(self.source)
+        if self.depth is None or self.camera is None:
+            return image
+        return attach_depth(image, load_depth(self.depth, self.depth_unit), self.camera)
+
+    def fingerprint(self) -> str:
+        """Changes with the image and its depth. A file goes by its size and three samples of its bytes."""
+        parts = [
+            _sampled(part) if isinstance(part, Path) else part for part in (self.source, self.depth or b"")
+        ]
+        return hash_bytes(*parts, repr((self.depth_unit, self.camera)).encode())
+
+
+def _sampled(path: Path) -> bytes:
+    try:
+        with path.open("rb", buffering=0) as file:
+            size = path.stat().st_size
+            places = (0, size // 2, max(0, size - _SAMPLE_BYTES))
+            return b"".join([b"%d" % size, *(os.pread(file.fileno(), _SAMPLE_BYTES, at) for at in places)])
+    except OSError as error:
+        raise InputError(f"the image {path} cannot be read: {error.strerror}") from None
+
+
+def find_picture(cell: Any, roots: Sequence[Path], depth: Any = None) -> Picture:
+    """Raises InputError if the image or its depth is missing. Relative paths are tried under each root."""
+    source = _source(cell, roots)
+    if not isinstance(depth, Mapping) or not depth.get(
+        "camera"
+    ):  # any other `depth` column is the user's own
+        return Picture(source)
+    try:
+        camera = Camera(**depth["camera"])
+    except (TypeError, ValueError):
+        raise InputError("the depth's camera needs the numbers fx, fy, cx, cy, width and height") from None
+    return Picture(source, _source(depth, roots), depth.get("unit"), camera)
+
+
+def _source(cell: Any, roots: Sequence[Path]) -> bytes | Path:
+    for _ in range(2):  # {"image_url": {"url": ...}}
+        if isinstance(cell, Mapping):
+            named = {str(key).lower(): value for key, value in cell.items()}
+            cell = next((named[key] for key in _KEYS if named.get(key)), None)
+    if isinstance(cell, bytes) and cell:
+        return cell
+    if not isinstance(cell, str) or not (text := cell.strip()):
+        raise InputError("the image is missing: give bytes, base64, a data URI or a path")
+    if text[:5].lower() == "data:":
+        return _decoded(text.partition(",")[2])
+    if len(text) > 4096 or (_BASE64.match(text) and "." not in text):
+        return _decoded(text)
+    if re.match(r"(?i)(https?|s3|gs)://", text):
+        raise InputError(f"the image {text[:200]!r} is an address; download it and give its path")
+    name = unquote(urlparse(text).path) if text.startswith("file://") else text
+    spellings = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
+    for spelling in dict.fromkeys((name, *spellings)):
+        for root in roots:
+            try:
+                if (path := root / Path(spelling).expanduser()).is_file():
+                    return path
+            except (OSError, RuntimeError):  # too long for a name, or an unknown ~user
+                break
+    raise InputError(f"the image {text[:200]!r} is missing (looked in {roots[0]})")
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        data = base64.urlsafe_b64decode(text + "==")
+    except (binascii.Error, ValueError):
+        data = b""
+    if not data:
+        raise InputError("the image's base64 text is damaged; a spreadsheet cuts cells at 32,767 characters")
+    return data

@@ -1,0 +1,195 @@
+"""Stream the rows of a Parquet, JSONL, JSON or CSV file, as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from toolshed.errors import InputError, require
+
+Row = dict[str, Any]
+Rows = Iterator[tuple[str, Row]]
+HeaderTest = Callable[[Iterable[str]], bool]
+
+SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+MAX_ROW_CHARS = 64 * 2**20
+MAX_TITLE_ROWS = 50
+
+_CHUNK = 2**16
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//|```)[^\n]*\n)*")
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def column_name(name: object) -> str:
+    """A header without its case, padding or kind of separator."""
+    return re.sub(r"[\s_-]+", "_", str(name).strip("\ufeff \t\r\n\xa0").lower())
+
+
+def read_table(path: Path, is_header: HeaderTest) -> Rows:
+    """Each row's place ("line 7") and its cells by `column_name`. Blank rows are left out.
+
+    `is_header` tells the column names from a title above them, and a row from an object that wraps the rows.
+    """
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+        if start == b"PAR1":
+            yield from _parquet(path)
+        elif path.suffix.lower() == ".parquet":
+            hint = "If it is a Git LFS pointer, run `git lfs pull`."
+            raise InputError(f"{path} is not a Parquet file. {hint}")
+        elif start.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
+            raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
+        else:
+            with path.open(encoding=_encoding(path, start), newline="") as text:
+                is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+                yield from (_json if is_json else _csv)(text, path, is_header)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeError as error:
+        raise InputError(f"{path} is not readable text ({error}). Save it as UTF-8.") from None
+
+
+def _parquet(path: Path) -> Rows:
+    arrow, parquet = require("pyarrow", "eval"), require("pyarrow.parquet", "eval")
+    try:
+        # Without a buffer size, a whole row group is read at once, and most files have only one.
+        with parquet.ParquetFile(path, buffer_size=_CHUNK, pre_buffer=False) as file:
+            batches = file.iter_batches(batch_size=16, use_threads=False)
+            for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+                if any(cell is not None for cell in row.values()):
+                    yield f"row {number}", _named(row, f"{path}")
+    except arrow.ArrowException as error:
+        raise InputError(f"{path} is damaged ({error}). Copy or download it again.") from None
+
+
+def _csv(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    lines = iter(lambda: text.readline(MAX_ROW_CHARS), "")
+    skipped, delimiter, header = _find_header(lines, path, is_header)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        place = f"line {skipped + reader.line_num + 1}"
+        try:
+            cells = [cell.strip().strip("\x1a") for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            raise InputError(f"{path}, {place}: {error}. Look for a quote that is not closed.") from None
+        filled = [cell for cell in cells if cell]
+        if not filled or (len(filled) == 1 and filled[0].startswith(("#", "```"))):
+            continue
+        if [column_name(cell[:100]) for cell in filled] == [name for name in header if name]:
+            continue  # the header again, where two files were joined
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, {place}: {len(cells)} cells under {len(header)} columns. "
+                f"Put a cell that holds {delimiter!r} in double quotes."
+            )
+        yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _find_header(lines: Iterator[str], path: Path, is_header: HeaderTest) -> tuple[int, str, list[str]]:
+    first = ""
+    for number, line in enumerate(itertools.islice(lines, MAX_TITLE_ROWS + 1), 1):
+        first = first or line.strip()
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[:_CHUNK]], delimiter=delimiter, skipinitialspace=True), [])
+            if is_header(names := [column_name(cell) for cell in cells]):
+                _refuse_twins(names, f"{path}, line {number}")
+                return number, delimiter, names
+    raise InputError(
+        f"{path} has no header with a `question` and an `answer` column; it starts with {first[:100]!r}. "
+        "Rename the columns, or map them: data.columns.question=NAME data.columns.answer=NAME."
+    )
+
+
+def _json(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
+    for line, value in _json_values(text, path):
+        rows = [(f"line {line}", value)]
+        if isinstance(value, dict) and not is_header(map(column_name, value)):
+            lists = [item for item in value.values() if item and isinstance(item, list)]
+            if len(lists) == 1 and isinstance(lists[0][0], dict):  # {"data": [rows]}
+                rows = [(f"row {number}", row) for number, row in enumerate(lists[0], 1)]
+        for place, row in rows:
+            if isinstance(row, dict) and row:
+                yield place, _named(row, f"{path}, {place}")
+            elif row not in (None, {}):
+                raise InputError(f"{path}, {place}: a row must be a JSON object, not {str(row)[:60]!r}.")
+
+
+def _json_values(text: TextIO, path: Path) -> Iterator[tuple[int, Any]]:
+    """The items of one array, or values one after another, each with its line."""
+    decoder, buffer, line = json.JSONDecoder(), "", 1
+    in_array = ended = False
+    while True:
+        gap = _BETWEEN_VALUES.match(buffer)
+        start = gap.end() if gap else 0
+        line, buffer = line + buffer.count("\n", 0, start), buffer[start:]
+        if buffer[:1] == ("]" if in_array else "["):
+            in_array, buffer = not in_array, buffer[1:]
+            continue
+        if ended and not buffer:
+            if in_array:
+                raise InputError(f"{path} ends before its closing ]. Copy or save it again.")
+            return
+        try:
+            value, end = decoder.raw_decode(buffer)
+        except json.JSONDecodeError as error:
+            if ended or "\n" in buffer[error.pos : -1]:  # otherwise the rest may be yet to come
+                place = f"line {line + error.lineno - 1}"
+                raise InputError(f"{path}, {place}: not valid JSON ({error.msg}).") from None
+            if len(buffer) > MAX_ROW_CHARS:
+                limit = f"{MAX_ROW_CHARS >> 20} MB"
+                raise InputError(
+                    f"{path}, line {line}: a row is over {limit}. Give images as paths."
+                ) from None
+            more = text.read(max(_CHUNK, len(buffer)))
+            buffer, ended = buffer + (more or "\n" * bool(buffer)), not more
+            continue
+        except (RecursionError, ValueError):
+            raise InputError(f"{path}, line {line}: nested too deeply, or a number is too long.") from None
+        yield line, value
+        line, buffer = line + buffer.count("\n", 0, end), buffer[end:]
+
+
+def _named(row: Row, place: str) -> Row:
+    names = [column_name(key) for key in row]
+    _refuse_twins(names, place)
+    return dict(zip(names, row.values(), strict=True))
+
+
+def _refuse_twins(names: list[str], place: str) -> None:
+    if len(set(names)) < len(names):
+        for name, count in Counter(names).items():
+            if name and count > 1:
+                raise InputError(f"{place}: two columns are called {name!r}. Rename one.")
+
+
+def _encoding(path: Path, start: bytes) -> str:
+    for mark, encoding in _BOMS.items():
+        if start.startswith(mark):
+            return encoding
+    if b"\0" in start[:2]:
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with path.open("rb") as file:
+        try:
+            while chunk := file.read(16 * _CHUNK):
+                decoder.decode(chunk)
+        except UnicodeDecodeError:
+            if not start.startswith(codecs.BOM_UTF8):
+                return "cp1252"  # what Excel writes unless it is told otherwise
+    return "utf-8-sig"

@@ -1,0 +1,66 @@
+"""A run's images, each stored once under the hash of its content."""
+
+from __future__ import annotations
+
+import io
+import re
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from toolshed.codec import hash_bytes
+from toolshed.errors import InputError
+from toolshed.records.files import replacing
+from toolshed.records.shapes import ImageRef
+
+_NAME = re.compile(r"blobs/[0-9a-f]{32}\.(png|jpg)")
+
+
+class Blobs:
+    """The `blobs/` folder of the run at `root`. Safe to use from several threads."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def put(self, image: Image.Image, jpeg: bytes | None = None) -> ImageRef:
+        """Store an image without loss: as PNG, or as the `jpeg` file that it was decoded from."""
+        if image.mode not in ("1", "L", "I;16", "RGB", "RGBA"):
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        stem = hash_bytes(f"{image.mode}{image.size}".encode(), image.tobytes())
+        png, jpg = ((self._root / f"blobs/{stem}.{kind}").exists() for kind in ("png", "jpg"))
+        if jpg or (jpeg is not None and not png):
+            return self._write(f"{stem}.jpg", image, jpeg)
+        return self._write(f"{stem}.png", image, None)
+
+    def put_preview(self, image: Image.Image, longest_side: int = 1280) -> ImageRef:
+        """Store a small JPEG copy, for looking at."""
+        preview = image.convert("RGB")
+        preview.thumbnail((longest_side, longest_side))
+        file = io.BytesIO()
+        preview.save(file, "JPEG", quality=88)
+        return self._write(f"{hash_bytes(file.getvalue())}.jpg", preview, file.getvalue())
+
+    def path(self, ref: ImageRef) -> Path:
+        if not _NAME.fullmatch(ref["blob"]):
+            raise InputError(f"{ref['blob'][:100]!r} is not the name of a blob.")
+        return self._root / ref["blob"]
+
+    def open(self, ref: ImageRef) -> Image.Image:
+        """The image, upright."""
+        try:
+            with Image.open(self.path(ref)) as image:
+                return ImageOps.exif_transpose(image)
+        except OSError as error:
+            raise InputError(f"Cannot read an image of the run {self._root}: {error}") from error
+
+    def _write(self, name: str, image: Image.Image, encoded: bytes | None) -> ImageRef:
+        path = self._root / "blobs" / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                if encoded is None:
+                    # A copy, because saving keeps its options on the image, which threads share.
+                    image.copy().save(file, "PNG", compress_level=1, icc_profile=None)
+                else:
+                    file.write(encoded)
+        return {"blob": f"blobs/{name}", "width": image.width, "height": image.height}

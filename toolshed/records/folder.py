@@ -1,0 +1,128 @@
+"""Reading a run folder."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+
+from toolshed.errors import ConfigError, InputError
+from toolshed.records.blobs import Blobs
+from toolshed.records.files import read_json
+from toolshed.records.settings import differences
+from toolshed.records.shapes import FORMAT_VERSION, Record
+
+
+class RunFolder:
+    """A run on disk. Reading takes no lock and works while the run is being written.
+
+    Example:
+        run = RunFolder("outputs/annotate")
+        for record in run.records():
+            image = run.blobs.open(record["images"][0])
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.blobs = Blobs(self.path)
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def info(self) -> dict[str, Any]:
+        """`run.json`. Raises `InputError` if this is no run folder, or one of another format."""
+        if not self.exists():
+            hint = f" Run `toolshed merge {self.path}` first." if (self.path / "shards").is_dir() else ""
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.{hint}")
+        info = read_json(self.path / "run.json")
+        if info.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format_version {info.get('format_version')!r}, and this Toolshed reads "
+                f"{FORMAT_VERSION}. Use the Toolshed that wrote it."
+            )
+        return info
+
+    def config(self) -> dict[str, Any]:
+        """`config.yaml`: the resolved settings, without secrets."""
+        self.info()
+        try:
+            return dict(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot read {self.path / 'config.yaml'}: {error}") from error
+
+    def summary(self) -> dict[str, Any] | None:
+        """`summary.json`, or None until the run has ended."""
+        path = self.path / "summary.json"
+        return read_json(path) if path.exists() else None
+
+    def records(self) -> Iterator[Record]:
+        """The records in the order in which they ended, one in memory at a time."""
+        self.info()
+        for number, (line, record) in enumerate(self.lines(), 1):
+            if record is not None:
+                yield record
+            elif line.endswith(b"\n") and line.strip():  # a last line with no end is still being written
+                raise InputError(
+                    f"Line {number} of {self.path / 'records.jsonl'} is damaged. "
+                    "Run the same command again: it sets the line aside and repeats that sample."
+                )
+
+    def sorted_records(self) -> Iterator[Record]:
+        """The records in the order of their ids, so that what is made from them is reproducible."""
+        self.info()
+        places, offset = [], 0
+        for line, record in self.lines():
+            if record is not None:
+                places.append((record["id"], offset))
+            offset += len(line)
+        if places:
+            with (self.path / "records.jsonl").open("rb") as file:
+                for _, offset in sorted(places):
+                    file.seek(offset)
+                    yield json.loads(file.readline())
+
+    def lines(self) -> Iterator[tuple[bytes, Record | None]]:
+        """Each line of `records.jsonl` with its record, or with None if it is torn or damaged."""
+        path = self.path / "records.jsonl"
+        if path.exists():
+            with path.open("rb") as file:
+                for line in file:
+                    yield line, _parse(line)
+
+    def check_resume(self, settings: Mapping[str, Any], tools: Mapping[str, Any] | None = None) -> None:
+        """Raise `ConfigError` unless a run with these settings (and running tools) may write here."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ConfigError(f"out={self.path} is a file. Give a folder.")
+        if not self.exists():
+            for name in ("records.jsonl", "config.yaml", "summary.json", "report.html", "annotations.json"):
+                if (self.path / name).exists():
+                    raise ConfigError(
+                        f"{self.path} is not a run folder, and its {name} would be overwritten. "
+                        "Give another out=DIR."
+                    )
+            return
+        saved = self.info()
+        changes = differences(saved.get("settings", {}), settings)
+        if not changes and tools is not None:
+            changes = differences(saved.get("tool_settings", {}), tools)
+        if changes and self.has_results():
+            raise ConfigError(
+                f"{self.path} holds a run with other settings:\n" + "\n".join(changes) + "\n"
+                "Go back to those settings to resume it, or give another out=DIR."
+            )
+
+    def has_results(self) -> bool:
+        return any(record and record["status"] == "ok" for _, record in self.lines())
+
+
+def _parse(line: bytes) -> Record | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    is_record = isinstance(record, dict) and isinstance(record.get("id"), str) and "status" in record
+    return cast(Record, record) if is_record else None

@@ -1,0 +1,163 @@
+"""Writing a run folder."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import importlib.metadata
+import os
+import platform
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import yaml
+
+import toolshed
+from toolshed.errors import ConfigError
+from toolshed.records.files import plain, replacing, to_json, write_json
+from toolshed.records.folder import RunFolder
+from toolshed.records.lock import FolderLock
+from toolshed.records.redaction import redact
+from toolshed.records.shapes import FORMAT_VERSION, Call, Record
+
+if TYPE_CHECKING:
+    from toolshed.runtime.episode import CallRecord
+
+_PACKAGES = ("ray", "numpy", "pillow", "torch", "transformers", "openai", "anthropic")
+_SYNC_EVERY_S = 1.0
+
+
+class RunWriter:
+    """The one writer of a run folder: a context manager that holds its lock and resumes what is there.
+
+    Only `ok` records stay. Torn lines and other records move to `retried.jsonl`, so that their samples can
+    be tried again and `records.jsonl` still has each sample once. A failed sample that had side effects stays
+    too, unless `repeat_side_effects` is set.
+
+    Args:
+        run: The folder; it is made if need be.
+        config: The resolved config, which is saved without its secrets.
+        info: Entries for `run.json`. A run whose `settings` or `tool_settings` differ is refused.
+        is_stale: Tells whether an `ok` record must be made again, because its input has changed.
+
+    Attributes:
+        done: The ids in `records.jsonl`.
+        retried: The ids whose earlier records were set aside.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        config: Mapping[str, Any],
+        info: Mapping[str, Any],
+        is_stale: Callable[[Record], bool] = lambda record: False,
+        repeat_side_effects: bool = False,
+    ) -> None:
+        self.run = run
+        self.done: set[str] = set()
+        self.retried: set[str] = set()
+        self._turn = threading.Lock()
+        self._synced = time.monotonic()
+        with contextlib.ExitStack() as stack:
+            try:
+                run.path.mkdir(parents=True, exist_ok=True)
+                self._lock = FolderLock(run.path)
+            except OSError as error:
+                raise ConfigError(f"Cannot write to {run.path}: {error}. Give another out=DIR.") from error
+            stack.callback(self._lock.release)
+            run.check_resume(info.get("settings", {}), info.get("tool_settings", {}))
+            self._describe(config, info)
+            self._mend(is_stale, repeat_side_effects)
+            self._file = stack.enter_context((run.path / "records.jsonl").open("ab"))
+            stack.callback(lambda: os.fsync(self._file.fileno()))
+            self._cleanup = stack.pop_all()
+
+    def append(self, record: Mapping[str, Any]) -> Record:
+        """Store a record's images, then the record; give it back as saved. Blocks, and is thread-safe."""
+        saved: Record = plain(record, self.run.blobs.put)
+        line = to_json(saved) + b"\n"
+        with self._turn:
+            self._lock.confirm()
+            if saved["id"] in self.done:
+                raise ValueError(f"{saved['id']!r} is already recorded.")
+            self._file.write(line)
+            self._file.flush()
+            self.done.add(saved["id"])
+            if time.monotonic() - self._synced > _SYNC_EVERY_S:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+        return saved
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._turn:
+            self._cleanup.close()
+
+    def _describe(self, config: Mapping[str, Any], info: Mapping[str, Any]) -> None:
+        path = self.run.path
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        created = self.run.info().get("created_at", now) if self.run.exists() else now
+        head = {"format_version": FORMAT_VERSION, "created_at": created, "packages": _packages()}
+        write_json(path / "run.json", head | {key: info[key] for key in info if key not in head})
+        with replacing(path / "config.yaml") as file:
+            yaml.safe_dump(plain(redact(config)), file, encoding="utf-8", allow_unicode=True, sort_keys=False)
+        (path / "blobs").mkdir(exist_ok=True)
+        for leftover in (path / "summary.json", *path.glob(".*.draft"), *path.glob("blobs/.*.draft")):
+            leftover.unlink(missing_ok=True)
+
+    def _mend(self, is_stale: Callable[[Record], bool], repeat_side_effects: bool) -> None:
+        def stays(record: Record) -> bool:
+            if record["status"] == "ok":
+                return not is_stale(record)
+            return bool(record.get("had_side_effects")) and not repeat_side_effects
+
+        dropped: set[int] = set()
+        line = b"\n"
+        for number, (line, record) in enumerate(self.run.lines()):  # noqa: B007 - the last is looked at below
+            if record and record["id"] not in self.done and stays(record):
+                self.done.add(record["id"])
+            else:
+                dropped.add(number)
+                self.retried.update([record["id"]] if record else [])
+        if not dropped and line.endswith(b"\n"):
+            return
+        path = self.run.path / "records.jsonl"
+        with (
+            replacing(path) as kept,
+            path.with_name("retried.jsonl").open("ab") as aside,
+            path.open("rb") as old,
+        ):
+            for number, line in enumerate(old):
+                (aside if number in dropped else kept).write(line.removesuffix(b"\n") + b"\n")
+
+
+def call_entry(call: CallRecord) -> Call:
+    """One of `episode.calls` as a record holds it."""
+    return {
+        "name": call.name,
+        "arguments": call.arguments,
+        "outcome": call.outcome,
+        "text": call.text,
+        "variables": list(call.variables),
+        "images": list(call.images),
+        "started_at": call.started_at,
+        "ended_at": call.ended_at,
+        "queue_s": round(call.info.queue_s, 6),
+        "run_s": round(call.info.run_s, 6),
+        "source": call.info.source,
+        "attempts": call.info.attempts,
+        "worker": call.info.worker,
+        "node": call.info.node,
+    }
+
+
+def _packages() -> dict[str, str]:
+    found = {"python": platform.python_version(), "toolshed": toolshed.__version__}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
