@@ -1,0 +1,6 @@
+defaults:
+  - config
+  - _self_
+  - override tools: cpu
+  - override pipeline: annotate
+  - override data: folder

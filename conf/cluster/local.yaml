@@ -1,0 +1,2 @@
+# A private Ray cluster on this machine, reachable over loopback only.
+kind: local

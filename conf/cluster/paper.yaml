@@ -1,0 +1,9 @@
+# The SpaceTools paper's layout: a trainer node and a tool node, 8 GPUs each. No tool runs on the trainer's.
+defaults:
+  - slurm
+  - _self_
+
+nodes: 2
+trainer_nodes: 1
+gpus_per_node: 8
+cpus_per_node: 64

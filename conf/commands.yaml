@@ -1,0 +1,18 @@
+# The commands of `toolshed`. `config` names a Hydra config in this folder, and the command takes overrides.
+# `main` names a function `main(argv) -> int`, which is imported only when its command runs.
+demo: {main: "toolshed.launch.demo:main", help: Annotate a sample photo with small models}
+annotate: {config: annotate, help: Annotate a folder of images}
+eval: {config: eval, help: Evaluate a policy on a benchmark}
+score: {main: "toolshed.pipelines.evaluate.rescore:main", help: "Score a finished run again, without a model"}
+compare: {main: "toolshed.pipelines.evaluate.compare:main", help: Paired differences between two runs}
+make-benchmark: {main: "toolshed.pipelines.evaluate.make_benchmark:main", help: Write the generated benchmark as Parquet}
+merge: {main: "toolshed.pipelines.merge:main", help: Join a run's shards}
+upload: {main: "toolshed.pipelines.upload:main", help: Send a finished run to Weave or W&B}
+serve: {config: serve, help: "Keep a named tool server up, here or as a Slurm job"}
+status: {main: "toolshed.launch.manage:status", help: "List the servers, or show one's tools"}
+logs: {main: "toolshed.launch.manage:logs", help: Print a server's log}
+down: {main: "toolshed.launch.manage:down", help: Stop a server}
+mcp: {main: "toolshed.launch.mcp:main", help: Offer the tools over the Model Context Protocol}
+download: {main: "toolshed.launch.download:main", help: Fetch a tool set's models for nodes that are offline}
+env: {main: "toolshed.launch.env:main", help: Create a tool's own environment}
+doctor: {main: "toolshed.launch.doctor:main", help: Check this machine and say what to mend}

@@ -1,0 +1,17 @@
+# What every command shares. A command's own file (annotate.yaml, eval.yaml, serve.yaml) builds on it.
+defaults:
+  - _self_
+  - tools: null
+  - cluster: local
+  - pipeline: null
+  - data: null
+  - policy: none
+  - tracing: none
+
+# The run's folder. By default it is named after the settings, so the same command resumes.
+out: null
+
+# count=N splits the data N ways. With no index, every shard is run and then they are merged.
+shard:
+  index: null
+  count: 1

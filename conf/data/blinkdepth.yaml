@@ -1,0 +1,7 @@
+# BLINK: relative depth.
+defaults:
+  - table
+  - _self_
+
+name: blinkdepth
+benchmarks: [blinkdepth]

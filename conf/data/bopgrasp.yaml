@@ -1,0 +1,7 @@
+# BOP-ask: grasps.
+defaults:
+  - table
+  - _self_
+
+name: bopgrasp
+benchmarks: [bopgrasp]

@@ -1,0 +1,6 @@
+defaults:
+  - config
+  - _self_
+  - override tools: none
+  - override pipeline: eval
+  - override data: generated

@@ -1,0 +1,15 @@
+_target_: toolshed.pipelines.evaluate.Eval
+repeats: 1 # samples a question; more than one gives pass@k
+seed: 0 # from which each sample's own seed comes
+system_prompt: null # null keeps each row's own; '' sends none
+hide_tool_images: false
+replay: null # a run folder, whose recorded tool results answer the same calls
+limits: # the paper's
+  max_turns: 8
+  max_calls_per_turn: 8
+  max_reply_chars: 2048
+  max_total_tokens: null
+  max_image_pixels: 2000000
+concurrency: 16 # samples in flight
+retries: 2 # reruns of a sample after a fault
+repeat_side_effects: false # whether a resume runs a failed sample again after it has had an outside effect

@@ -1,0 +1,2 @@
+# No model: `toolshed annotate` runs its fixed chain of tools.
+name: none

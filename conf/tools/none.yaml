@@ -1,0 +1,2 @@
+# No tools, and no Ray.
+{}

@@ -1,0 +1,7 @@
+# Weave and W&B together.
+defaults:
+  - none
+  - _self_
+
+weave: true
+wandb: true

@@ -1,0 +1,80 @@
+"""The process that is a named server: it holds the toolkit and its gateway until told to stop, or idle."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+from toolshed import __version__
+from toolshed.errors import StartError
+from toolshed.records.files import write_json
+from toolshed.runtime.addresses import token_environment
+from toolshed.runtime.config import NAMESPACE
+from toolshed.serving.record import ServerRecord
+from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
+
+from .cli import guarded
+from .driver import open_toolkit
+from .settings import Settings
+from .sweep import Outcome
+
+
+def host(settings: Settings) -> None:
+    from toolshed.runtime.cluster import connect
+    from toolshed.serving.gateway import Gateway
+
+    name, node = settings["name"], socket.gethostname()
+    record = ServerRecord(name)
+    listen = settings["listen"] or ("0.0.0.0" if settings["cluster"]["kind"] == "slurm" else "127.0.0.1")
+    with (
+        open_toolkit(settings, name) as toolkit,
+        contextlib.closing(Gateway(name, NAMESPACE, record.token(), listen)) as gateway,
+    ):
+        schemas = toolkit.export_openai_schemas(use_image_by_index=True)
+        write_tools_yaml(record.tools_yaml_path, build_tools_yaml(schemas, router_name=name))
+        stop = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: stop.set())
+        place = {"host": node if listen in ("0.0.0.0", "::") else listen, "port": gateway.port, "node": node}
+        details = {"ray_address": connect(), "token_path": record.token_path, "version": __version__}
+        write_json(record.connection_path, place | details)
+        print(f"The server {name!r} is ready on {place['host']}:{gateway.port}.", flush=True)
+        ready_at, idle_minutes = time.monotonic(), settings["idle_minutes"]
+        try:
+            while not stop.wait(1) and not record.stopped_path.exists():
+                if idle_minutes and _is_idle(toolkit, idle_minutes * 60, ready_at):
+                    record.mark_stopped(f"idle for {idle_minutes:g} minutes")
+        finally:
+            record.connection_path.unlink(missing_ok=True)
+    print(f"The server {name!r} has stopped.", flush=True)
+
+
+def _is_idle(toolkit: Any, seconds: float, ready_at: float) -> bool:
+    with contextlib.suppress(StartError):  # a pool that Ray is restarting is not idle
+        if time.monotonic() - ready_at >= seconds:
+            return all(tool["idle_s"] >= seconds for tool in toolkit.get_tool_status().values())
+    return False
+
+
+def _host_locally(argv: list[str]) -> int:
+    settings = pickle.load(sys.stdin.buffer)  # through a pipe, so that no secret is saved
+    record = ServerRecord(settings["name"])
+    if settings["cluster"]["kind"] == "local":
+        os.environ.update(token_environment(record.token_path))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        host(settings)
+    except Exception as error:
+        record.mark_stopped(Outcome.failure(error).error or "")
+        raise
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(guarded(_host_locally, []))

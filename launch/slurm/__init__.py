@@ -1,0 +1,1 @@
+"""Running tasks as Slurm jobs, each with its own Ray cluster."""

@@ -1,0 +1,119 @@
+"""Handing tasks to Slurm through submitit. Tasks that ask for the same resources form one array."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError, environment_variables
+
+from toolshed.errors import ConfigError, StartError
+from toolshed.serving.slurm import job_states, slurm
+
+from ..sweep import Sweep
+from .node import run_rank
+from .request import Request
+from .submission import Submission
+
+MAX_ARRAY = 1000  # Slurm's default MaxArraySize allows no more
+
+
+class _Executor(submitit.SlurmExecutor):
+    @classmethod
+    def affinity(cls) -> int:
+        return 1  # a dry run needs no Slurm
+
+    def script(self, count: int) -> str:
+        if count > 1:
+            self.parameters["map_count"] = count
+        return self._make_submission_file_text(self._submitit_command_str, "")
+
+
+def dry_run(sweep: Sweep, requests: Sequence[Request]) -> None:
+    """Print each job's script and GPU packing. Slurm is not asked, so this works anywhere."""
+    submission = Submission.under(sweep.root)
+    for request, indices in _arrays(requests):
+        print(_executor(submission, request).script(len(indices)))
+        lines = [request.summary, *request.packing.splitlines()]
+        lines += [f"{sweep.tasks[index].title} -> {sweep.tasks[index].folder}".strip() for index in indices]
+        print("".join(f"# {line}\n" for line in lines), flush=True)
+
+
+def _precheck(sweep: Sweep, requests: Sequence[Request]) -> None:
+    """Let Slurm judge every request before any is submitted. It would queue some that can never start."""
+    submission = Submission.under(sweep.root)
+    for request, indices in _arrays(requests):
+        if sweep.tasks[indices[0]].settings["cluster"]["precheck"]:
+            try:
+                with submitit.helpers.clean_env():
+                    slurm("sbatch", "--test-only", script=_executor(submission, request).script(len(indices)))
+            except StartError as error:
+                raise StartError(f"{error}\nThe request was: {request.summary}.") from error
+
+
+def still_running(sweep: Sweep) -> Submission | None:
+    """The jobs of an earlier command that is doing this very work, so that it is not submitted twice."""
+    earlier = Submission.all_under(sweep.root)
+    states = job_states(sweep.root / "slurm") if earlier else {}
+    folders = [task.folder for task in sweep.tasks]
+    for submission in earlier:
+        active = {
+            index: job for index, job in submission.ids().items() if job in states and not states[job].ended
+        }
+        for index, job in active.items():
+            if [task.folder for task in submission.sweep.tasks] == folders:
+                return submission
+            if (folder := submission.sweep.tasks[index].folder) in folders:
+                raise ConfigError(f"Job {job} is working on {folder}. Wait for it, or run: scancel {job}")
+    return None
+
+
+def submit(sweep: Sweep, requests: Sequence[Request]) -> Submission:
+    _precheck(sweep, requests)
+    submission = Submission.under(sweep.root)
+    secrets = submission.save(sweep)
+    _warn_if_not_shared(submission.folder)
+    ids: dict[int, str] = {}
+    try:
+        with submitit.helpers.clean_env(), environment_variables(**secrets):
+            for request, indices in _arrays(requests):
+                folders = [str(submission.folder)] * len(indices)
+                extras = [requests[index].extra_gpus for index in indices]
+                jobs = _executor(submission, request).map_array(run_rank, folders, indices, extras)
+                ids |= {index: job.job_id for index, job in zip(indices, jobs, strict=True)}
+    except (FailedJobError, FailedSubmissionError) as error:
+        if ids:
+            slurm("scancel", *ids.values())
+        raise StartError(f"Slurm refused:\n{str(error).strip()}") from error
+    submission.save_ids(ids)
+    return submission
+
+
+def _arrays(requests: Sequence[Request]) -> Iterator[tuple[Request, list[int]]]:
+    alike: dict[str, list[int]] = {}
+    for index, request in enumerate(requests):
+        alike.setdefault(repr(request.parameters), []).append(index)
+    for indices in alike.values():
+        for start in range(0, len(indices), MAX_ARRAY):
+            yield requests[indices[0]], indices[start : start + MAX_ARRAY]
+
+
+def _executor(submission: Submission, request: Request) -> _Executor:
+    if any(character in str(submission.folder) for character in "%\\\n'\""):
+        raise ConfigError(
+            f"Slurm cannot log under {submission.folder}. Give an out=DIR without %, \\ or quotes."
+        )
+    executor = _Executor(submission.folder)
+    executor.update_parameters(**request.parameters)
+    return executor
+
+
+def _warn_if_not_shared(folder: Path) -> None:
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(m.mountpoint)]
+    if mounts and max(reversed(mounts), key=lambda m: len(m.mountpoint)).fstype == "tmpfs":
+        print(
+            f"warning: {folder} is in this host's memory, where other nodes cannot see it.", file=sys.stderr
+        )

@@ -1,0 +1,4 @@
+_target_: tests.launch.fakes.FakeSums
+scale: 1
+gpus: 0
+concurrency: 4

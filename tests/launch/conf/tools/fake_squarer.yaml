@@ -1,0 +1,3 @@
+squarer:
+  import_path: tests.launch.fakes:FakeSquarer
+  timeout: 300

@@ -1,0 +1,139 @@
+"""Pipelines as jobs on a real Slurm."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import skimage.data
+from PIL import Image
+
+from tests.slurm.bed import NODES, ON_SLURM, SUMS, TOOLSHED, records, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def test_two_nodes_annotate_as_one_machine_does(bed):
+    """With the real detector and segmenter, downloaded first, as the bed has no network."""
+    subprocess.run([*TOOLSHED, "download", "tools=demo"], check=True)
+    (bed.folder / "photos").mkdir()
+    for name in ("chelsea", "coffee"):
+        Image.fromarray(getattr(skimage.data, name)()).save(bed.folder / f"photos/{name}.png")
+    common = [
+        "annotate",
+        "tools=demo",
+        "data.path=photos",
+        "tools.detector.max_batch_size=1",
+        "tools.sam2.max_batch_size=1",
+    ]
+    bed.toolshed(*common, "out=local", HF_HUB_OFFLINE="1").finish()
+
+    layout = ["cluster.nodes=2", "cluster.offline=true", "tools.detector.num_actors=2"]
+    layout += ["tools.detector.resources.num_cpus=1"]
+    job = bed.toolshed(*common, *ON_SLURM, *layout, "out=slurm")
+    for node in NODES:
+        job.until(lambda node=node: has_loaded_torch(bed, node), f"a model's worker on {node}")
+    job.finish()
+
+    def results(out):
+        return {
+            record["id"]: (
+                record["status"],
+                record["output"],
+                sorted((c["name"], c["text"]) for c in record["calls"]),
+            )
+            for record in records(bed.folder / out)
+        }
+
+    assert results("slurm") == results("local")
+    assert len(records(bed.folder / "slurm")) == 2 and "cat" in json.dumps(results("slurm"))
+    bed.assert_clean()
+
+
+def has_loaded_torch(bed, node):
+    workers = [pid for pid, args in bed.processes(node).items() if args.startswith("ray::Worker")]
+    return any(bed.on(node, "sh", "-c", f"grep -l libtorch /proc/{pid}/maps || true") for pid in workers)
+
+
+def test_tools_take_neither_the_trainers_gpus_nor_the_pipelines_and_secrets_are_not_saved(bed):
+    tools = [f"tools.squarer.{line}" for line in ("num_actors=2", "resources.num_gpus=1", "args.loads=loads")]
+    secret = "tools.squarer.env_vars.FAKE_API_KEY=fake-0123456789"
+    layout = [
+        "cluster=paper",
+        "cluster.gpus_per_node=2",
+        "cluster.cpus_per_node=4",
+        "cluster.tmp_dir=/var/tmp",
+    ]
+    bed.toolshed(*SUMS, *layout, *tools, secret, "pipeline.gpus=1", "out=run").finish()
+    assert sorted((bed.folder / "loads").read_text().splitlines()) == ["node2 0", "node2 1"]
+    outputs = [record["output"] for record in records(bed.folder / "run")]
+    assert {(each["key"], *each["cards"]) for each in outputs} == {(15, "1")}
+    files = [path for path in bed.folder.rglob("*") if path.is_file()]
+    assert any(path.name.endswith("submission.sh") for path in files)
+    assert [path for path in files if b"fake-0123456789" in path.read_bytes()] == []
+
+
+def test_a_sharded_sweep_is_one_array_and_merges_with_nobody_waiting(bed):
+    sweep = [
+        *SUMS,
+        *ON_SLURM,
+        "~tools",
+        "-m",
+        "pipeline.scale=1,2",
+        "shard.count=2",
+        "data.count=5",
+        "out=sweep",
+    ]
+    sweep += ["data.gate=gate", "cluster.wait=false"]
+    job = bed.toolshed(*sweep)
+    job.finish()
+    assert f"Already submitted: job {job.job()}." in bed.toolshed(*sweep).finish()
+    assert len(bed.on("login", "squeue", "-h", "--array").splitlines()) == 4
+    (bed.folder / "gate").touch()
+    wait_for((bed.folder / "sweep/sweep.json").exists, "the sweep's table")
+    runs = json.loads((bed.folder / "sweep/sweep.json").read_text())["runs"]
+    assert [(run["status"], run["sum"]) for run in runs] == [("ok", 30), ("ok", 60)]
+    assert sorted(record["id"] for record in records(runs[0]["out"])) == list("01234")
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("cluster.partition=nowhere", "invalid partition specified: nowhere"),
+        ("cluster.gpus_per_node=3", "Requested node configuration is not available"),
+        ("cluster.nodes=3", "3 node(s)"),
+    ],
+)
+def test_slurms_refusal_is_shown_as_it_was_given(bed, override, words):
+    text = bed.toolshed(*SUMS, *ON_SLURM, override).finish(code=1)
+    assert words in text and "Traceback" not in text
+    assert not bed.on("login", "squeue", "-h")
+
+
+def test_an_error_on_the_second_node_fails_the_job(bed):
+    bed.on("node1", "mkdir", "-p", "/var/tmp/only-here")
+    job = bed.toolshed(*SUMS, "cluster=slurm", "cluster.nodes=2", "cluster.tmp_dir=/var/tmp/only-here")
+    text = job.finish(code=1)
+    assert "failed on node2: FileNotFoundError" in text and f"{job.job()}_1_log.out" in text
+    assert bed.job_field(job.job(), "State") == "FAILED"
+    bed.assert_clean()
+
+
+def test_a_node_that_does_not_join_fails_the_job(bed):
+    (bed.folder / "hang").mkdir()
+    (bed.folder / "hang/sitecustomize.py").write_text(
+        "import socket, time\nif socket.gethostname() == 'node2':\n    time.sleep(600)\n"
+    )
+    setup = f"cluster.setup='export PYTHONPATH={bed.folder}/hang:$PYTHONPATH'"
+    job = bed.toolshed(*SUMS, *ON_SLURM, "cluster.nodes=2", "cluster.join_timeout=2", setup)
+    text = job.finish(code=1)
+    assert "did not join within cluster.join_timeout (2 s): node2 (log: " in text
+    assert bed.job_field(job.job(), "State") == "FAILED"
+    bed.assert_clean()
+
+
+def test_a_job_that_dies_before_python_starts_shows_its_log(bed):
+    text = bed.toolshed(*SUMS, *ON_SLURM, f"cluster.setup='{sys.executable}-missing || exit 3'").finish(
+        code=1
+    )
+    assert "ended without a result: failed" in text and "-missing: No such file" in text
