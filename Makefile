@@ -1,7 +1,7 @@
 # Every target sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := toolshed pipelines launch conf
+SOURCE := toolshed pipelines rl_integration launch conf
 
 .PHONY: demo test test-slow lint bench system-packages
 

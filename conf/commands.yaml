@@ -3,6 +3,8 @@
 demo: {main: "toolshed.launch.demo:main", help: Annotate a sample photo with small models}
 annotate: {config: annotate, help: Annotate a folder of images}
 eval: {config: eval, help: Evaluate a policy on a benchmark}
+dirl: {config: dirl, help: Train a model to use the tools in four stages}
+ui: {main: "toolshed.launch.ui:main", help: "The web app: chat, playground, dashboard and runs"}
 score: {main: "toolshed.pipelines.evaluate.rescore:main", help: "Score a finished run again, without a model"}
 compare: {main: "toolshed.pipelines.evaluate.compare:main", help: Paired differences between two runs}
 make-benchmark: {main: "toolshed.pipelines.evaluate.make_benchmark:main", help: Write the generated benchmark as Parquet}

@@ -1,0 +1,1 @@
+"""Adapters through which unmodified verl, OpenRLHF and TRL call the tools."""
