@@ -11,6 +11,7 @@ from typing import Any
 
 from toolshed.runtime import shortcut
 from toolshed.runtime.config import ToolConfig
+from toolshed.runtime.events import Batch, Cursor
 from toolshed.runtime.loop import spawn
 from toolshed.runtime.mailbox import Mailbox
 from toolshed.runtime.replicas import Ran, Replica, Replicas
@@ -119,6 +120,9 @@ class Pool:
                 for _, replica in sorted(replicas.all.items())
             ],
         }
+
+    async def events(self, cursor: Cursor) -> Batch:
+        return self._replicas.feed.read(cursor, await self.status())
 
     async def worker_stats(self) -> list[bytes]:
         ordered = sorted(self._replicas.ready, key=lambda replica: replica.slot)
@@ -278,6 +282,7 @@ class Pool:
             self._stats.outcomes[answer[0]] += 1
             self._stats.sources[info[2]] += 1
             self._stats.waits.append(info[0])
+            self._stats.waited_s += info[0]
         mailbox.post((call_id, answer, info))
 
     async def _tend(self) -> None:
@@ -285,6 +290,7 @@ class Pool:
             await asyncio.sleep(_TICK_S)
             now = time.monotonic()
             self._expire(now)
+            self._replicas.feed.tick(len(self._queue), self._stats)
             self._replicas.tend(now, max((now - job.queued_at for job in self._queue), default=0.0))
             self._dispatch()
             for session in [key for key, mailbox in self._mailboxes.items() if mailbox.is_abandoned(now)]:

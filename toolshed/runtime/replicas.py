@@ -12,6 +12,7 @@ from typing import Any
 import ray
 
 from toolshed.runtime.config import ToolConfig
+from toolshed.runtime.events import Feed
 from toolshed.runtime.loop import spawn
 from toolshed.runtime.scheduler import Job, Seat
 from toolshed.runtime.wire import Done
@@ -59,6 +60,7 @@ class Replicas:
         self.first: Loaded | None = None
         self.load_error = ""
         self.restarts = 0
+        self.feed = Feed()
 
     @property
     def is_down(self) -> bool:
@@ -69,6 +71,7 @@ class Replicas:
         expected = sum(self._buffers_of.get(job.method, 0) for job in jobs)
         method = replica.actor.run.options(num_returns=expected + 1) if expected else replica.actor.run
         sent = method.remote([(job.method, job.key, job.arguments) for job in jobs], expected)
+        self.feed.run_began(replica.slot, jobs[0].method, len(jobs))
         return self._collect(replica, jobs, sent if expected else [sent], items)
 
     async def _collect(self, replica: Replica, jobs: list[Job], sent: list[Any], items: int) -> Ran:
@@ -92,13 +95,14 @@ class Replicas:
         except ray.exceptions.RayError as error:
             died = isinstance(error, ray.exceptions.RayActorError)
             return Broken("its worker died" if died else str(error).strip().splitlines()[-1])
+        self.feed.run_ended(replica.slot)
         return *ran, refs
 
     def replace(self, replica: Replica, cause: str) -> None:
         if self.all.get(replica.slot) is replica:
             log.warning("Replacing worker %d of %s: %s", replica.slot, self._recipe.name, cause)
             self.restarts += 1
-            self._remove(replica)
+            self._remove(replica, cause)
             self.top_up()
 
     def tend(self, now: float, longest_wait: float) -> None:
@@ -123,9 +127,14 @@ class Replicas:
             if len(self.all) < self._wanted and slot not in self.all:
                 actor = self._class.options(enable_task_events=False, **options).remote()
                 self.all[slot] = Replica(slot=slot, actor=actor)
+                self.feed.enter(slot, "starting")
                 spawn(self._load(self.all[slot]))
 
-    def _remove(self, replica: Replica) -> None:
+    def _remove(self, replica: Replica, died_of: str | None = None) -> None:
+        if died_of is None:
+            self.feed.retire(replica.slot)
+        else:
+            self.feed.enter(replica.slot, "dead", died_of)
         del self.all[replica.slot]
         self.ready = [other for other in self.ready if other is not replica]
         ray.kill(replica.actor)
@@ -154,7 +163,7 @@ class Replicas:
             self.load_error = loaded.cause
             self._failed_loads += 1
             self._next_start = time.monotonic() + min(30, 2 ** min(self._failed_loads, 5) / 4)
-            self._remove(replica)
+            self._remove(replica, loaded.cause)
             if self.first is not None:
                 log.warning("A worker of %s did not load: %s", self._recipe.name, loaded.cause)
         else:
@@ -162,4 +171,5 @@ class Replicas:
             self.first = self.first or loaded
             self._failed_loads = 0
             self.ready.append(replica)
+            self.feed.enter(replica.slot, "available", node=loaded.node)
         self._changed()

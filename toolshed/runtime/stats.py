@@ -22,6 +22,7 @@ class PoolStats:
         self.runs: deque[float] = deque(maxlen=_RECENT)
         self.batches: deque[int] = deque(maxlen=_RECENT)
         self.busy_s = 0.0
+        self.waited_s = 0.0
         self.retries = 0
 
     def summary(self) -> dict[str, Any]:
