@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
-from toolshed.errors import require
+from toolshed.demo_photo import CREDIT, motorcycle
 from toolshed.records.files import replacing, write_json
 
-CREDIT = (
-    "Photo and depth: Middlebury 2014 stereo data sets (Scharstein, Hirschmüller, Kitajima, Krathwohl, "
-    "Nešić, Wang and Westling, GCPR 2014), as shipped with scikit-image."
-)
-
-# The calibration that `skimage.data.stereo_motorcycle` documents.
-_FOCAL_PX, _CX, _CY = 994.978, 311.193, 254.877
-_PRINCIPAL_POINT_DX, _BASELINE_MM = 31.086, 193.001
+__all__ = ["CREDIT", "write_example"]
 
 
 def write_example(folder: Path) -> None:
@@ -25,13 +17,11 @@ def write_example(folder: Path) -> None:
     camera_file = folder / "motorcycle.camera.json"
     if camera_file.exists():
         return
-    left, _, disparity = require("skimage.data", "vision").stereo_motorcycle()
-    depth_mm = np.nan_to_num(_FOCAL_PX * _BASELINE_MM / (disparity + _PRINCIPAL_POINT_DX))
+    photo, depth_mm, camera = motorcycle()
     folder.mkdir(parents=True, exist_ok=True)
-    for name, pixels in (
-        ("motorcycle.png", left),
-        ("motorcycle.depth.png", np.rint(depth_mm).astype(np.uint16)),
-    ):
+    for name, image in (("motorcycle.png", photo), ("motorcycle.depth.png", Image.fromarray(depth_mm))):
         with replacing(folder / name) as file:
-            Image.fromarray(pixels).save(file, "PNG")
-    write_json(camera_file, {"fx": _FOCAL_PX, "fy": _FOCAL_PX, "cx": _CX, "cy": _CY, "depth_unit": "mm"})
+            image.save(file, "PNG")
+    write_json(
+        camera_file, {key: getattr(camera, key) for key in ("fx", "fy", "cx", "cy")} | {"depth_unit": "mm"}
+    )
