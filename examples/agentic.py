@@ -10,12 +10,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from toolshed import ToolshedError, start_toolkit
+from toolshed import ToolshedError, load_tool_configs, start_toolkit
 from toolshed.agent import create_provider, create_tool_agent
 from toolshed.agent.providers import PROVIDERS
 from toolshed.agent_step_types import AgentStep
 from toolshed.images import load_image
-from toolshed.launch.launch_toolkit import load_tools
 from toolshed.prompts import SYSTEM_PROMPT
 
 
@@ -45,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     provider.check()  # a missing key or a bad image is reported before any tool loads
     images = [load_image(path) for path in args.image]
 
-    with start_toolkit(load_tools(args.config), "agentic_example", ray_address=args.ray_address) as toolkit:
+    with start_toolkit(
+        load_tool_configs(args.config), "agentic_example", ray_address=args.ray_address
+    ) as toolkit:
         agent = create_tool_agent(toolkit, provider)
         session = agent.create_session("example")
         session.add_system_message(SYSTEM_PROMPT)

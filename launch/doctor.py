@@ -20,9 +20,8 @@ from toolshed.errors import ToolshedError
 from toolshed.home import home
 from toolshed.runtime.client import ToolkitClient
 from toolshed.runtime.placement import card_memory_gb
+from toolshed.tool_sets import load_tool_configs
 from toolshed.tool_spec import MethodSpec, ToolSpec
-
-from .launch_toolkit import load_tools
 
 Finding = tuple[str, str, str]  # ok, note or FAIL; what was checked; what was seen
 
@@ -85,7 +84,7 @@ def _tools(options: argparse.Namespace) -> Iterator[Finding]:
             yield from _call_each(toolshed.get_toolkit(options.router_name, options.namespace))
             return
         name = f"doctor-{uuid.uuid4().hex[:8]}"
-        with toolshed.start_toolkit(load_tools(options.config), name, ray_address="local") as toolkit:
+        with toolshed.start_toolkit(load_tool_configs(options.config), name, ray_address="local") as toolkit:
             yield from _call_each(toolkit)
     except ToolshedError as error:
         yield "FAIL", "tools", str(error)

@@ -10,9 +10,9 @@ from typing import Any
 
 from toolshed.errors import ConfigError, require
 from toolshed.tool_manifest import get_tool_class
+from toolshed.tool_sets import load_tool_configs
 
 from .compose import Composer
-from .config_file import read_tool_configs
 
 _OTHER_FORMATS = (".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".ot")
 
@@ -28,14 +28,14 @@ def main(argv: list[str]) -> int:
         metavar="KEY=VALUE",
         help="the run's tools overrides, such as tools=vision_full",
     )
-    add("--config", type=Path, metavar="FILE", help="a JSON file of tools, as toolshed-launch takes")
+    add("--config", metavar="FILE", help="a JSON or YAML file of tools, or a tool set's name")
     add("--config-dir", action="append", default=[], metavar="DIR", help="a folder of your own configs")
     add("--model", action="append", default=[], metavar="ID", help="another model, such as the policy's")
     add("--list", action="store_true", help="print the models and fetch nothing")
     args = parser.parse_intermixed_args(argv)
     tools: Mapping[str, Any] = {}
     if args.config:
-        tools = read_tool_configs(args.config)
+        tools = load_tool_configs(args.config)
     elif args.overrides or not args.model:
         tools = Composer("serve", args.config_dir, serving=True).compose(args.overrides)["tools"]
     models = list(dict.fromkeys([*models_of(tools), *args.model]))

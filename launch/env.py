@@ -11,9 +11,9 @@ from toolshed.errors import ConfigError, unknown
 from toolshed.runtime.config import EnvRecipe, parse_tool_configs
 from toolshed.runtime.env_builder import build, conda_program, is_built
 from toolshed.runtime.environments import default_prefix, prefix_for
+from toolshed.tool_sets import load_tool_configs
 
 from .compose import Composer
-from .launch_toolkit import load_tools
 
 
 def main(argv: list[str]) -> int:
@@ -49,7 +49,7 @@ def _recipe(tool: str, source: str | None) -> tuple[EnvRecipe, Path]:
     """A tool's recipe, and the folder in which the tool looks for its environment."""
     recipes: dict[str, tuple[EnvRecipe, Path]] = {}
     for each in [source] if source else Composer("config").options("tools"):
-        for name, config in parse_tool_configs(load_tools(each)).items():
+        for name, config in parse_tool_configs(load_tool_configs(each)).items():
             if config.requirements:
                 recipe = EnvRecipe(requirements=config.requirements)
                 recipes.setdefault(name, (recipe, prefix_for(config.requirements)))

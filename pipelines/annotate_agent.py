@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from toolshed.agent import Limits, Message, provider_from_config
-from toolshed.agent.data_schema import DataSchema, unfenced
+from toolshed.agent.data_schema import DataSchema
 from toolshed.agent.rollout import Rollout
 from toolshed.agent.save_data import save_data_tool
+from toolshed.documents import unfenced
 from toolshed.errors import BadCall, ConfigError, unknown
 from toolshed.prompts import annotation
 from toolshed.prompts.variables import variable_prompt_for

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from toolshed.tool_manifest import get_tool_class as get_tool_class
     from toolshed.tool_manifest import list_available_tools as list_available_tools
     from toolshed.tool_result import ToolResult as ToolResult
+    from toolshed.tool_sets import load_tool_configs as load_tool_configs
     from toolshed.tools.base import BaseTool as BaseTool
     from toolshed.tools.base import tool_method as tool_method
     from toolshed.tools.batching import batched as batched
@@ -42,6 +43,7 @@ _HOMES = {
     "get_tool_class": "tool_manifest",
     "get_toolkit": "runtime.toolkit",
     "list_available_tools": "tool_manifest",
+    "load_tool_configs": "tool_sets",
     "shutdown_toolkit": "runtime.toolkit",
     "start_toolkit": "runtime.toolkit",
     "tool_method": "tools.base",

@@ -3,15 +3,12 @@
 Needs a GPU with 20 GB, and `toolshed env create roborefer`:  python examples/tools/roborefer.py
 """
 
-from importlib.resources import files
-
 import skimage.data
-import yaml
 from PIL import Image
 
-from toolshed import start_toolkit
+from toolshed import load_tool_configs, start_toolkit
 
-TOOLS = yaml.safe_load((files("toolshed.conf") / "tools" / "paper_pointing.yaml").read_text())
+TOOLS = load_tool_configs("paper_pointing")
 photo = Image.fromarray(skimage.data.stereo_motorcycle()[0])
 
 with start_toolkit(TOOLS, router_name="roborefer_example", ray_address="local") as toolkit:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import reprlib
@@ -10,13 +9,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from toolshed.documents import read_document
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
-
-MAX_BYTES = 64 * 1024
-MAX_NESTING = 32
 
 _MATRICES = ("k", "cam_k", "camera_matrix", "intrinsic_matrix")
 _ALIASES = {
@@ -32,10 +27,11 @@ _ALIASES = {
 
 def read_calibration(path: Path) -> dict[str, Any]:
     """Whichever of fx, fy, cx, cy, width, height and depth_unit the file gives. Other keys are ignored."""
+    document = read_document(path, "camera file")
     try:
         found: dict[str, Any] = {}
-        for key, value in _entries(_parse(path)):
-            if value is None or value in ("", "null", "~"):
+        for key, value in _entries(document):
+            if value in (None, ""):
                 continue
             given: Mapping[str, str | float]
             if key in _MATRICES:
@@ -49,9 +45,8 @@ def read_calibration(path: Path) -> dict[str, Any]:
                     raise ValueError(f"it gives {name} twice, as {found[name]} and {number}")
         if not found:
             raise ValueError("it has none of fx, fy, cx, cy, K and depth_unit at its top level")
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        reason = " ".join(str(error).split())
-        raise InputError(f"Cannot use the camera file {path}: {reason}.") from None
+    except ValueError as error:
+        raise InputError(f"Cannot use the camera file {path}: {error}.") from None
     return found
 
 
@@ -73,48 +68,20 @@ def make_camera(given: Mapping[str, Any], size: tuple[int, int]) -> Camera | Non
     return camera
 
 
-class _Object(list[tuple[Any, Any]]):
-    """A mapping as its pairs, so that a key given twice is seen."""
-
-
-class _Loader(yaml.BaseLoader):  # all scalars stay text, and tags such as !!opencv-matrix are ignored
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        return _Object(self.construct_pairs(node, deep))
-
-
-def _parse(path: Path) -> Any:
-    if path.stat().st_size > MAX_BYTES or not path.is_file():
-        raise ValueError(f"it must be a file of at most {MAX_BYTES // 1024} KB")
-    data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data), errors="replace").replace("\xa0", " ")
-    depth = 0
-    for bracket in re.findall(r"[][{}]", text):
-        if (depth := depth + (1 if bracket in "[{" else -1)) > MAX_NESTING:
-            raise ValueError(f"it is nested more than {MAX_NESTING} deep")
-    try:
-        if path.suffix.lower() == ".json":
-            return json.loads(text, object_pairs_hook=_Object)
-        return yaml.load(re.sub(r"\A%YAML:.*", "", text).expandtabs(2), _Loader)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not JSON, which has no comments or trailing commas ({error})") from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
 def _entries(document: Any) -> Iterable[tuple[str, Any]]:
-    if not isinstance(document, _Object):
+    if not isinstance(document, dict):
         raise ValueError(
             'it should hold keys and values, such as {"fx": 600, "fy": 600, "cx": 320, "cy": 240}'
         )
-    for key, value in document:
+    for key, value in document.items():
+        if str(key).isdigit() and value is None:  # what YAML makes of {fx: 525,5}
+            raise ValueError(f"write the decimals '{key}' with a point, not a comma")
         if isinstance(key, str):
-            if key.isdigit() and value == "":  # what YAML makes of {fx: 525,5}
-                raise ValueError(f"write the decimals {key!r} with a point, not a comma")
             yield re.sub(r"[ -]", "_", key.strip().lower()), value
 
 
 def _from_matrix(key: str, matrix: Any) -> dict[str, float]:
-    if isinstance(matrix, _Object):
+    if isinstance(matrix, dict):
         matrix = dict(_entries(matrix)).get("data")
     cells = matrix if isinstance(matrix, list) else []
     if len(cells) == 3 and all(isinstance(row, list) and len(row) == 3 for row in cells):
@@ -134,7 +101,7 @@ def _number(key: str, value: Any) -> float:
             return number
     except (TypeError, ValueError, OverflowError):
         pass
-    shown = "a collection" if isinstance(value, list) else reprlib.repr(value)
+    shown = "a collection" if isinstance(value, list | dict) else reprlib.repr(value)
     raise ValueError(f"{key} is {shown}; write a number such as 525.5")
 
 

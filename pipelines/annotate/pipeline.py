@@ -17,6 +17,7 @@ from PIL import Image
 from toolshed.errors import BadCall, ConfigError, InputError, require
 from toolshed.images import IMAGE_SUFFIXES, depth_of
 from toolshed.records import Record, RunFolder, call_entry
+from toolshed.settings import parse_settings
 from toolshed.tools import checks
 
 from ..runner import Attempt, Pipeline
@@ -25,7 +26,7 @@ from .calibration import read_calibration
 from .chain import Chain, choose_detector
 from .overlay import draw_overlay
 from .photos import Photo, find_photos
-from .settings import DataSettings, PipelineSettings, parse
+from .settings import DataSettings, PipelineSettings
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
@@ -38,8 +39,8 @@ class Annotate(Pipeline[Photo]):
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self.options = parse(PipelineSettings, "pipeline", self.config.get("pipeline"))
-        self.data = parse(DataSettings, "data", self.config.get("data"))
+        self.options = parse_settings(PipelineSettings, self.config.get("pipeline"), "pipeline")
+        self.data = parse_settings(DataSettings, self.config.get("data"), "data")
         self.uses_model = "_target_" in (self.config.get("policy") or {})
 
     @functools.cached_property

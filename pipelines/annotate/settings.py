@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-import pydantic
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from toolshed.errors import ConfigError, unknown
 from toolshed.images import DEPTH_UNITS, MAX_PIXELS
 
 
@@ -61,25 +59,3 @@ class DataSettings(_Settings):
         except ValueError:
             pass
         raise ValueError(f"give {', '.join(DEPTH_UNITS)}, or the metres in one stored unit")
-
-
-T = TypeVar("T", bound=_Settings)
-
-
-def parse(kind: type[T], group: str, given: Any) -> T:
-    """The settings of a group, or a `ConfigError` with a line for each wrong key."""
-    if isinstance(given, dict):
-        given = {key: value for key, value in given.items() if key != "_target_"}
-    try:
-        return kind.model_validate({} if given is None else given)
-    except pydantic.ValidationError as error:
-        lines = []
-        for wrong in error.errors():
-            *parents, _ = path = [group, *map(str, wrong["loc"])]
-            if wrong["type"] == "extra_forbidden":
-                names = (CameraSettings if parents[-1] == "camera" else kind).model_fields
-                lines.append(unknown("key", ".".join(path), (".".join([*parents, name]) for name in names)))
-            else:
-                reason = wrong["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-                lines.append(f"{'.'.join(path)}={wrong['input']!r}: {reason}.")
-        raise ConfigError("\n".join(lines)) from None

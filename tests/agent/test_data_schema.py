@@ -6,6 +6,7 @@ import pytest
 from toolshed import ConfigError, Episode
 from toolshed.agent.data_schema import DataSchema
 from toolshed.agent.save_data import save_data_tool
+from toolshed.errors import InputError
 
 SCHEMA = {
     "type": "object",
@@ -31,12 +32,11 @@ def test_a_schema_copied_from_a_chat(tmp_path):
 
 BAD = {
     "is empty": " \n",
-    "'// cups": '// cups\n{"type": "object"}',
-    "line 1, column 19": '{"type": "object",}',
+    "line 1, column 19": '{"type": "object" "a"}',
     "not valid at $.type": '{"type": "dict"}',
     "not an example": '{"label": "cup"}',
     "must be an object": "[]",
-    "appears twice": '{"type": "object", "type": "array"}',
+    "there twice": '{"type": "object", "type": "array"}',
     "#/$defs/absent, which is not in it": '{"items": {"$ref": "#/$defs/absent"}}',
     "other.json, which is not in it": '{"$ref": "other.json"}',
     "only to itself": '{"$ref": "#"}',
@@ -49,7 +49,7 @@ BAD = {
 @pytest.mark.parametrize("cause", BAD)
 def test_a_bad_schema_is_refused_with_its_cause(tmp_path, cause):
     (tmp_path / "schema.json").write_text(BAD[cause])
-    with pytest.raises(ConfigError) as raised:
+    with pytest.raises((ConfigError, InputError)) as raised:
         DataSchema(tmp_path / "schema.json")
     assert cause in str(raised.value)
 
@@ -62,7 +62,7 @@ def test_a_remote_reference_is_not_fetched(server):
 def test_yaml_aliases_cannot_blow_up(tmp_path):
     lines = ["a0: &a0 [1]", *(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12))]
     (tmp_path / "schema.yaml").write_text("\n".join(lines))
-    with pytest.raises(ConfigError, match="50,000 values"):
+    with pytest.raises(InputError, match="100,000 values"):
         DataSchema(tmp_path / "schema.yaml")
 
 

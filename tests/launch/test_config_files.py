@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from toolshed import load_tool_configs
 from toolshed.errors import ConfigError, InputError
-from toolshed.launch.config_file import read_tool_configs
-from toolshed.launch.launch_toolkit import load_tools
+from toolshed.launch.compose import Composer
 from toolshed.tools_yaml import build_tools_yaml
 
 CONFIG = {"robot": {"num_actors": 2, "args": {"robot_api_url": "http://café/#a,}", "_x": "/* kept */"}}}
@@ -28,7 +28,7 @@ CLEAN = json.dumps(CONFIG, indent=2, ensure_ascii=False)
 )
 def test_json_as_people_save_it(data, tmp_path):
     (tmp_path / "tools.json").write_bytes(data)
-    assert read_tool_configs(tmp_path / "tools.json") == CONFIG
+    assert load_tool_configs(tmp_path / "tools.json") == CONFIG
 
 
 @pytest.mark.parametrize(
@@ -37,23 +37,26 @@ def test_json_as_people_save_it(data, tmp_path):
         ("a.json", '// note\n{"sam2": {\n"num_actors" 1}}', "line 3, column 14"),
         ("a.json", '{"sam2": {}, "sam2": {}}', "'sam2' is there twice"),
         ("a.json", "[]", "names no tools"),
-        ("a.json", "", "must be JSON"),
-        ("a.json", "[" * 100_000, "more than 32 levels"),
-        ("a.json", " " * 1_000_001, "over 1,000,000 bytes"),
-        ("a.yaml", "a: &a [*a]", "over 20,000 values"),
+        ("a.json", "", "is empty"),
+        ("a.json", "[" * 100_000, "more than 64 deep"),
+        ("a.json", " " * 2**21, "limit of 1,024 KB"),
+        ("a.yaml", "a: &a [*a]", "more than 100,000 values"),
         (
             "a.yaml",
             "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
-            "over 20,000",
+            "more than 100,000",
         ),
         ("a.yaml", "just words", "names no tools"),
+        ("a.yaml", "sam2: {}\nsam2: {}", "'sam2' is there twice"),
+        ("a.yaml", "sam2: [\n", "not YAML at line 2"),
+        ("a.yaml", "sam2: ${absent}", "absent"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_bad_files_are_refused_with_the_cause(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
-        read_tool_configs(tmp_path / name)
+        load_tool_configs(tmp_path / name)
 
 
 values = st.recursive(
@@ -68,15 +71,28 @@ values = st.recursive(
 def test_clean_json_reads_as_json_does(tmp_path_factory, value):
     path = tmp_path_factory.getbasetemp() / "clean.json"
     path.write_text(json.dumps({"tool": {"args": value}}))
-    assert read_tool_configs(path) == {"tool": {"args": value}}
+    assert load_tool_configs(path) == {"tool": {"args": value}}
 
 
 def test_built_in_sets_go_by_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "sam2" in load_tools("vision_full")
-    assert load_tools("configs/vision_full.json") == load_tools("vision_full")
+    assert "sam2" in load_tool_configs("vision_full")
+    assert load_tool_configs("configs/vision_full.json") == load_tool_configs("vision_full")
     with pytest.raises(ConfigError, match="Did you mean 'vision_full'"):
-        load_tools("vision_ful")
+        load_tool_configs("vision_ful")
+
+
+def test_a_set_reads_as_hydra_composes_it(tmp_path, monkeypatch):
+    (tmp_path / "tools").mkdir()
+    text = "defaults: [cpu, _self_]\nsam2: {timeout: 1e3}\ndetector: {args: {model_id: '${oc.env:HOME}'}}"
+    (tmp_path / "tools" / "mine.yaml").write_text(text)
+    monkeypatch.setenv("TOOLSHED_CONFIG_DIR", str(tmp_path))
+    composer = Composer("config")
+    for name in ("mine", "none", "vision_robot"):
+        assert load_tool_configs(name) == composer.compose([f"tools={name}"])["tools"]
+    (tmp_path / "tools" / "mine.yaml").write_text("defaults: [mine]")
+    with pytest.raises(ConfigError, match="includes itself"):
+        load_tool_configs("mine")
 
 
 def function(description):

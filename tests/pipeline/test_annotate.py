@@ -176,9 +176,9 @@ def test_a_model_that_saves_nothing_fails_the_run_and_is_asked_again(toolkit, ph
     [
         (
             "pipeline.lables=[cup]",
-            r"'pipeline\.lables'.*Did you mean 'pipeline\.labels'.*pipeline\.min_score",
+            r"pipeline: .*'lables'.*Did you mean 'labels'.*min_score",
         ),
-        ("data.camera.f=1", r"'data\.camera\.f'.*Valid: data\.camera\.fx"),
+        ("data.camera.f=1", r"data\.camera: .*'f'.*Valid: fx"),
         ("pipeline.min_score=70", r"pipeline\.min_score=70: it should be less than or equal to 1"),
         ("pipeline.concurrency=0", r"pipeline\.concurrency=0"),
         ("data.depth_unit=inch", "give m, cm, mm"),

@@ -122,17 +122,17 @@ def test_camera_files_read_as_people_and_programs_save_them(tmp_path, name, cont
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.json", '{"fx": 600,\n}', "line 2"),
+        ("a.json", '{"fx": 600\n"fy": 600}', "line 2"),
         ("a.json", '{"fx": 600, "FX": 700}', "fx twice"),
         ("a.json", '{"fx": NaN}', "write a number"),
         ("a.json", '{"K": [1, 2, 3]}', "3×3"),
         ("a.json", '{"camera": {"fx": 600}}', "top level"),
         ("a.yaml", "fx: 600,5", "'600,5'"),
         ("a.yaml", "{fx: 600,5}", "not a comma"),
-        ("a.yaml", "", "keys and values"),
+        ("a.yaml", "[1]", "keys and values"),
         ("a.yaml", "[" * 500, "nested"),
         ("a.yaml", "- " * 5000, "nested"),
-        ("a.yaml", "#" * 70_000, "64 KB"),
+        ("a.yaml", "#" * 2**21, "1,024 KB"),
     ],
     ids=lambda value: value[:16],
 )

@@ -22,7 +22,7 @@ def tools(**configs):
             {"sam2": {"resources": {"gpus": 1}}},
             "sam2.resources: Unknown key 'gpus'.*Valid: num_cpus, num_gpus",
         ),
-        ({"sam2": {"num_actors": 0}}, "sam2.num_actors: Input should be greater than 0"),
+        ({"sam2": {"num_actors": 0}}, "sam2.num_actors=0: it should be greater than 0"),
         ({"sam2": {"num_actors": 3, "max_actors": 2}}, "below num_actors"),
         ({"sam2": {"resources": {"num_gpus": 1.5}}}, "whole number"),
         ({"sam2": {"python": "a", "conda_env": "b"}}, "only one of"),

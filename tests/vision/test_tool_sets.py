@@ -4,19 +4,14 @@ import sys
 from importlib.resources import files
 
 import pytest
-import yaml
 
-from toolshed import get_tool_class
+from toolshed import get_tool_class, load_tool_configs
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.runtime.planner import Node, plan
 from toolshed.tools.base import BaseTool
 from toolshed.tools.schema import describe_class
 
-SETS = {
-    path.name.removesuffix(".yaml"): yaml.safe_load(path.read_text()) or {}
-    for path in (files("toolshed.conf") / "tools").iterdir()
-    if path.name.endswith(".yaml")
-}
+SETS = {path.stem: load_tool_configs(path.stem) for path in files("toolshed.conf").glob("tools/*.yaml")}
 ELEVEN = {
     *("roborefer.detect_one", "roborefer.detect_all", "vlm.detect_one", "vlm.detect_all"),
     *("sam2.segment_from_point", "sam2.segment_from_points"),
@@ -77,6 +72,11 @@ def test_a_tool_has_one_recipe_in_all_sets():
             if "env_recipe" in (config or {}):
                 assert recipes.setdefault(name, config["env_recipe"]) == config["env_recipe"]
     assert {"vlm", "roborefer", "grasp_generator", "sam2", "depth_estimator", "detector"} <= set(recipes)
+
+
+def test_a_set_gives_code_the_time_of_the_tools_that_it_calls():
+    configs = parse_tool_configs(SETS["cpu_code"])
+    assert configs["code_executor"].timeout == max(config.timeout for config in configs.values())
 
 
 def test_the_demo_downloads_two_models():

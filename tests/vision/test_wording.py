@@ -126,10 +126,10 @@ def test_a_template_that_fails_at_run_time_is_a_fault(wording):
             "Unknown parameter 'c'",
         ),
         ({"tools": [3]}, r"tools\[0\] must be a mapping"),
-        ("", "must be a mapping"),
+        ("[]", "must be a mapping"),
         ("tools: [", r"line \d"),
-        ("[" * 500 + "]" * 500, "32 levels"),
-        ("#" * 2**21, "1 MB"),
+        ("[" * 500 + "]" * 500, "64 deep"),
+        ("#" * 2**21, "1,024 KB"),
     ],
     ids=lambda value: str(value)[:30],
 )

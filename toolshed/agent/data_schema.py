@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import itertools
 import json
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from toolshed.documents import MAX_DEPTH, MAX_VALUES, read_document
 from toolshed.errors import ConfigError, require
 
-MAX_BYTES = 256 * 1024
-MAX_DEPTH = 64
-MAX_VALUES = 50_000
+MAX_BYTES = 256 * 1024  # it is sent with every image
 
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _DATA = ("const", "enum", "default", "examples")
@@ -32,7 +27,9 @@ class DataSchema:
     def __init__(self, source: Mapping[str, Any] | str | Path) -> None:
         jsonschema, referencing = require("jsonschema", "agent"), require("referencing", "agent")
         self._where = "The schema" if isinstance(source, Mapping) else f"The schema {source}"
-        schema = source if isinstance(source, Mapping) else self._read(Path(str(source)).expanduser())
+        schema = (
+            source if isinstance(source, Mapping) else read_document(source, "schema", max_bytes=MAX_BYTES)
+        )
         if not isinstance(schema, Mapping):
             raise self._error('must be an object, such as {"type": "object", "properties": {...}}')
         references = list(itertools.islice(self._references(schema, 0, False), MAX_VALUES + 1))
@@ -69,35 +66,6 @@ class DataSchema:
         errors = [best_match([error]) for error in itertools.islice(self._validator.iter_errors(data), limit)]
         return [f"data{error.json_path[1:]}: {_short(error.message)}" for error in errors]
 
-    def _read(self, path: Path) -> Any:
-        try:
-            if not path.is_file():
-                raise self._error("is not a file. Give the path of a JSON Schema")
-            if path.stat().st_size > MAX_BYTES:
-                raise self._error(
-                    f"is larger than {MAX_BYTES // 1024} KB, and would be sent with every image"
-                )
-            content = path.read_bytes()
-            text = unfenced(content.decode(json.detect_encoding(content)))
-            if not text.strip():
-                raise self._error("is empty")
-            if path.suffix.lower() in (".yaml", ".yml"):
-                return yaml.safe_load(text)
-            return json.loads(text, object_pairs_hook=_without_repeats)
-        except UnicodeDecodeError as error:
-            raise self._error(f"is not UTF-8 (at byte {error.start}). Save it as UTF-8") from None
-        except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno} ({error.doc[error.pos : error.pos + 12]!r})"
-            raise self._error(
-                f"is not JSON at {place}: {error.msg}. JSON has no comments or trailing commas"
-            ) from None
-        except RecursionError:
-            raise self._error(f"is nested more than {MAX_DEPTH} deep") from None
-        except ConfigError:
-            raise
-        except (OSError, ValueError, yaml.YAMLError) as error:
-            raise self._error(f"cannot be read: {error}") from None
-
     def _references(
         self, value: Any, depth: int, is_data: bool, is_map: bool = False
     ) -> Iterator[str | None]:
@@ -119,21 +87,6 @@ class DataSchema:
 
     def _error(self, problem: str) -> ConfigError:
         return ConfigError(f"{self._where} {problem}.")
-
-
-def unfenced(text: str) -> str:
-    """The text without a Markdown code fence around it. Line numbers stay as they are."""
-    inner = text.strip()
-    if not (inner.startswith("```") and inner.endswith("```")):
-        return text
-    return re.sub(r"```\w*", "", text.rstrip().removesuffix("```"), count=1)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"the key {key!r} appears twice in one object")
-    return dict(pairs)
 
 
 def _short(message: str) -> str:

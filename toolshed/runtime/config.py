@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from toolshed.errors import ConfigError, unknown
+from toolshed.errors import ConfigError
+from toolshed.settings import parse_settings
 from toolshed.tool_manifest import resolve_import_path
 
 ROUTER_NAME = "toolshed_router"
@@ -20,13 +21,10 @@ class _Settings(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
+    def _null_is_the_default(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        for key in given:
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return {key: value for key, value in given.items() if value is not None}
+        return {key: item for key, item in given.items() if item is not None or key not in cls.model_fields}
 
 
 class Resources(_Settings):
@@ -111,23 +109,7 @@ def parse_tool_configs(raw: Mapping[str, Any]) -> dict[str, ToolConfig]:
         raise ConfigError(f"A tool set maps tool names to their settings; got {type(raw).__name__}.")
     configs = {}
     for name, given in raw.items():
-        try:
-            config = ToolConfig.model_validate({} if given is None else _plain(given))
-        except pydantic.ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, (name, *entry['loc'])))}: {entry['msg'].removeprefix('Value error, ')}"
-                for entry in error.errors()
-            ]
-            raise ConfigError("\n".join(problems)) from None
+        config = parse_settings(ToolConfig, given, str(name))
         path = resolve_import_path(name, config.import_path)
         configs[name] = config.model_copy(update={"import_path": path})
     return configs
-
-
-def _plain(value: Any) -> Any:
-    """OmegaConf's containers as dicts and lists."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple):
-        return [_plain(item) for item in value]
-    return value

@@ -5,23 +5,16 @@ The file is a `tools.yaml`, as `toolshed-export-schemas` writes it, with an opti
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import string
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import yaml
+from toolshed.documents import read_document
+from toolshed.errors import ConfigError, InputError, ToolFault, unknown
 
-from toolshed.errors import ConfigError, ToolFault, unknown
-
-MAX_BYTES = 2**20
-MAX_DEPTH = 32
-
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _OUTCOMES = ("ok", "no_result")
 _FIELD = re.compile(r"([A-Za-z]\w*)(\[\w+\])*")
 
@@ -58,28 +51,11 @@ class MethodWording:
 def read_wording(path: str | os.PathLike[str]) -> dict[str, MethodWording]:
     """The wording in a YAML or JSON file, by dotted function name."""
     try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ConfigError("it is larger than the limit of 1 MB")
-        return _parse(_load(data))
-    except (OSError, yaml.YAMLError, ValueError) as error:
+        return _parse(read_document(path, "wording file"))
+    except InputError as error:
+        raise ConfigError(str(error)) from None
+    except ConfigError as error:
         raise ConfigError(f"The wording file {path} cannot be used: {error}") from None
-
-
-def _load(data: bytes) -> Any:
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252")  # what older Windows editors write
-    if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented by tabs; YAML may not
-    depth = 0
-    for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise ConfigError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
-    return yaml.load(text, _Loader)
 
 
 def _parse(document: Any) -> dict[str, MethodWording]:
