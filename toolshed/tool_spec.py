@@ -13,6 +13,7 @@ from toolshed.errors import BadCall, unknown
 
 Schema = dict[str, Any]
 
+BY_NAME = "by name"  # `image: Annotated[Image, BY_NAME]` sets `MethodSpec.image_by_name`
 IMAGE_INDEX: Schema = {
     "type": "integer",
     "description": "Which image to use, counted from 0: the input images, then those that tools returned.",
@@ -36,6 +37,7 @@ class MethodSpec:
     pure: bool = False
     side_effects: bool = True
     stores: tuple[str, ...] = ("*",)  # patterns of the variables that it may store
+    image_by_name: bool = False  # whether models are told to give `image` as `$name`, not by index
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Put a name to each argument, or raise `BadCall`."""
@@ -58,7 +60,7 @@ class MethodSpec:
         """The JSON schema of the arguments. Index mode swaps `image` for a trailing `image_index`."""
         properties = copy.deepcopy(self.properties)
         required = [name for name in self.required if name in properties]
-        if use_image_by_index and properties.pop("image", None) is not None:
+        if use_image_by_index and not self.image_by_name and properties.pop("image", None) is not None:
             properties["image_index"] = dict(IMAGE_INDEX)
             if "image" in required:
                 required = [name for name in required if name != "image"] + ["image_index"]

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.vision.scenes import CAMERA, call, make_scene
+from toolshed import Episode
 from toolshed.errors import ConfigError
 from toolshed.geometry import Camera
 from toolshed.tools.bounding_box import BoundingBoxTool
@@ -247,6 +248,14 @@ def test_visual_io():
     made_up = run("store_image").value
     assert made_up.startswith("var_image_") and len(made_up) == 18 and not run("store_image").image
     assert run("view_image").image == [IMAGE]
+
+
+def test_a_model_is_told_to_view_an_image_by_its_name():
+    with Episode(None, [IMAGE], variables={"made": IMAGE.rotate(90)}, local_tools=[VisualIO()]) as episode:
+        store, view = (schema["function"]["parameters"] for schema in episode.schemas())
+        assert (store["required"], view["required"]) == (["image_index"], ["image"])
+        assert episode.call("visual_io.view_image", {"image": "$made"}).image == [IMAGE.rotate(90)]
+        assert episode.call("visual_io.view_image", {"image_index": 0}).image == [IMAGE]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def check_names(method: MethodSpec, arguments: Mapping[str, Any]) -> dict[str, A
     by_index = takes_image_index(method)
 
     def shown(name: str) -> str:
-        return "image_index" if by_index and name == "image" else name
+        return "image_index" if by_index and name == "image" and not method.image_by_name else name
 
     named: dict[str, Any] = {}
     for given, value in arguments.items():

@@ -33,6 +33,7 @@ class _Batch:
     def __init__(self) -> None:
         self.waiting: dict[BatchedStep[Any, Any], dict[str, Any]] = {}
         self.ready: dict[tuple[BatchedStep[Any, Any], str], Any] = {}
+        self.awaited: tuple[BatchedStep[Any, Any], str] | None = None  # by the call that is running
 
 
 _batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
@@ -56,14 +57,18 @@ class BatchedStep(Generic[Item, Result]):
 
     def _one(self, tool: BaseTool, item: Item) -> Result:
         key, kept, batch = digest(item), self._kept(tool), _batch.get()
+        if batch is not None and batch.awaited == (self, key):
+            batch.awaited = None
         if key in kept:
             kept.move_to_end(key)
             if batch is not None:  # the batch may push it out before this call is replayed
                 batch.ready[self, key] = kept[key]
             return kept[key]
-        if batch is None:
+        # A replayed call that does not ask for the item it waited for makes a new one each time.
+        if batch is None or (batch.awaited is not None and (self, key) not in batch.ready):
             return self.run(tool, {key: item})[key]
         if (self, key) not in batch.ready:
+            batch.awaited = self, key
             batch.waiting.setdefault(self, {})[key] = item
             raise _Deferred
         result = batch.ready[self, key]
@@ -86,7 +91,8 @@ def batched(
 ) -> Callable[[Callable[[Any, list[Item]], Sequence[Result]]], BatchedStep[Item, Result]]:
     """Define a step on a list of items, call it with one, and let the worker fill the list.
 
-    Equal items run once. `get_stats` counts `<step>_items` and `<step>_batches`.
+    Equal items run once. An item that differs each time that the method runs is not batched. `get_stats`
+    counts `<step>_items` and `<step>_batches`.
 
     Args:
         max_size: The most items in one batch.
@@ -106,15 +112,17 @@ def run_together(
     """Run pure calls so that they share their batched steps. A fault in a step is raised."""
     batch = _Batch()
     results: dict[int, Result] = {}
+    awaited: dict[int, tuple[BatchedStep[Any, Any], str] | None] = {}
     while len(results) < len(calls):
         token = _batch.set(batch)
         try:
             for index, call in enumerate(calls):
                 if index not in results:
+                    batch.awaited = awaited.get(index)
                     try:
                         results[index] = call()
                     except _Deferred:
-                        continue
+                        awaited[index] = batch.awaited
         finally:
             _batch.reset(token)
         while batch.waiting:

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import docstring_parser
 
 from toolshed.errors import ConfigError, unknown
-from toolshed.tool_spec import MethodSpec, Schema, ToolSpec
+from toolshed.tool_spec import BY_NAME, MethodSpec, Schema, ToolSpec
 from toolshed.tools.base import BaseTool, method_options
 from toolshed.tools.batching import batched_steps
 from toolshed.tools.wording import MethodWording
@@ -132,6 +132,7 @@ def _describe_method(tool: BaseTool, name: str) -> MethodSpec:
         pure=options is not None and options.pure,
         side_effects=options is None or options.side_effects,
         stores=options.stores if options else ("*",),
+        image_by_name=BY_NAME in get_args(hints.get("image")),
     )
 
 

@@ -70,6 +70,7 @@ def _adapter(hint: Any) -> pydantic.TypeAdapter[Any]:
 
 def _other_form(value: Any, hint: Any) -> Any:
     """The value as its sender probably meant it: JSON in a string, a list for an array, and so on."""
+    hint = get_args(hint)[0] if get_origin(hint) is typing.Annotated else hint
     choices = get_args(hint) if get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
     wanted = [get_origin(choice) or choice for choice in choices]
     if isinstance(value, str):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import Annotated
 
 from PIL import Image
 
 from toolshed.codec import digest
 from toolshed.errors import BadCall
 from toolshed.tool_result import ToolResult
+from toolshed.tool_spec import BY_NAME
 from toolshed.tools import checks
 from toolshed.tools.base import BaseTool, tool_method
 
@@ -36,11 +38,11 @@ class VisualIO(BaseTool):
         return ToolResult(name, text=f"Stored the image as ${name}.", variables={name: image})
 
     @tool_method(pure=True, stores=())
-    def view_image(self, image: Image.Image) -> ToolResult:
-        """Look at an image, such as one that code made.
+    def view_image(self, image: Annotated[Image.Image, BY_NAME]) -> ToolResult:
+        """Look at a stored image, such as one that code made.
 
         Args:
-            image: The image to show.
+            image: The variable that holds it, such as $result.
         """
         shown = checks.photo(image)
         return ToolResult(image, text=f"The image is {image.width}x{image.height}.", image=shown)
