@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
-import os
-import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
+
+from toolshed.runtime.loop import background_loop
 
 T = TypeVar("T")
 
@@ -41,17 +40,8 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def on_network_loop(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-    """Run on the one loop that all SDK clients live on, since their connections cannot change loops."""
-    with _starting:
-        loop = _network_loop(os.getpid())
-    return asyncio.run_coroutine_threadsafe(coroutine, loop)
+    """Run on the one loop that all SDK clients live on, since their connections cannot change loops.
 
-
-_starting = threading.Lock()
-
-
-@functools.cache
-def _network_loop(process_id: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="toolshed-providers", daemon=True).start()
-    return loop
+    It is not the pools' loop, so that encoding a request's images never holds up a tool call.
+    """
+    return asyncio.run_coroutine_threadsafe(coroutine, background_loop("toolshed-providers"))

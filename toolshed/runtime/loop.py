@@ -1,4 +1,4 @@
-"""The background event loop that talks to the pools for every thread and loop of a process."""
+"""Background event loops, which every thread and loop of a process shares."""
 
 from __future__ import annotations
 
@@ -12,25 +12,25 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _lock = threading.Lock()
-_loop: asyncio.AbstractEventLoop | None = None
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
 _tasks: set[asyncio.Task[None]] = set()
 
 
-def _forget_loop() -> None:
-    global _lock, _loop
-    _lock, _loop = threading.Lock(), None
+def _forget_loops() -> None:
+    global _lock, _loops
+    _lock, _loops = threading.Lock(), {}
 
 
-os.register_at_fork(after_in_child=_forget_loop)  # the child has the loop, but not its thread
+os.register_at_fork(after_in_child=_forget_loops)  # the child has the loops, but not their threads
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    global _loop
+def background_loop(name: str = "toolshed") -> asyncio.AbstractEventLoop:
+    """The loop of that name, started on first use. The default one talks to the pools."""
     with _lock:
-        if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="toolshed", daemon=True).start()
-        return _loop
+        if name not in _loops:
+            _loops[name] = asyncio.new_event_loop()
+            threading.Thread(target=_loops[name].run_forever, name=name, daemon=True).start()
+        return _loops[name]
 
 
 def wait_for(future: concurrent.futures.Future[T]) -> T:
