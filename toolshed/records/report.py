@@ -13,6 +13,7 @@ import hashlib
 import io
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -93,8 +94,7 @@ def write_report(
     notes: Sequence[str] = (),
 ) -> None:
     """Write the run's page, reading `cards` once. The run's health, from `summary`, always comes first."""
-    assets = resources.files("toolshed.records")
-    style, script = ((assets / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    style, script = _joined("base.css", "report.css"), _joined("dom.js", "views.js", "report.js")
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     info = run.info()
     made = (run.path.resolve().name, info["created_at"][:10], f"Toolshed {info['packages']['toolshed']}")
@@ -117,7 +117,13 @@ def write_report(
             "<noscript>This page needs JavaScript. See also summary.json.</noscript>\n".encode()
         )
         file.writelines(part.encode() for part in _data(run, head, iter(cards)))
-        file.write(f"<script>{script}</script></body></html>\n".encode())
+        file.write(f'<script type="module">{script}</script></body></html>\n'.encode())
+
+
+def _joined(*names: str) -> str:
+    """The files as one. Modules then share a scope, so their imports of each other go."""
+    text = "".join((resources.files("toolshed.records") / name).read_text(encoding="utf-8") for name in names)
+    return re.sub(r"(?m)^import .*\n", "", text)
 
 
 def _data(run: RunFolder, head: Mapping[str, Any], cards: Iterator[Card]) -> Iterator[str]:

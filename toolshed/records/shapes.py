@@ -83,6 +83,8 @@ class Record(TypedDict):
     error: NotRequired[str]  # the cause, unless the status is `ok`
     had_side_effects: NotRequired[bool]
     scores: NotRequired[dict[str, Any]]  # only ever with the status `ok`
+    step: NotRequired[int]  # of a trainer's rollout: its training step,
+    group: NotRequired[str]  # and what the rollouts of one prompt share within that step
     messages: NotRequired[list[Message]]  # this and the rest: episodes with a model
     turns: NotRequired[list[Turn]]
     stop_reason: NotRequired[str]

@@ -1,0 +1,64 @@
+"""Writing a run folder from many processes, as a trainer's rollout workers do."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+from toolshed.errors import ConfigError
+from toolshed.records.files import plain, to_json
+from toolshed.records.folder import RunFolder
+from toolshed.records.shapes import Record
+from toolshed.records.writer import describe_run
+
+_BLOCK = 65536
+
+
+class SharedWriter:
+    """Appends under a lock that it holds for one record. Unlike `RunWriter`, it keeps every record."""
+
+    def __init__(self, run: RunFolder, config: Mapping[str, Any], info: Mapping[str, Any]) -> None:
+        self.run = run
+        self._turn = threading.Lock()
+        try:
+            run.path.mkdir(parents=True, exist_ok=True)
+            with self._alone():
+                run.check_resume(info.get("settings", {}))
+                describe_run(run, config, info)
+        except OSError as error:
+            raise ConfigError(f"Cannot write to {run.path}: {error}. Give another out=DIR.") from error
+
+    def append(self, record: Mapping[str, Any]) -> Record:
+        """Store a record's images, then the record; give it back as saved. Blocks, and is thread-safe."""
+        saved: Record = plain(record, self.run.blobs.put)
+        line = to_json(saved) + b"\n"
+        # Opened inside the lock, so that NFS learns the file's present length.
+        with self._alone(), (self.run.path / "records.jsonl").open("a+b") as file:
+            _drop_torn_line(file)
+            file.write(line)
+            (self.run.path / "summary.json").unlink(missing_ok=True)
+        return saved
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._turn, (self.run.path / ".append.lock").open("ab") as file:
+            with contextlib.suppress(OSError):  # Lustre without locks still appends in one piece
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _drop_torn_line(file: BinaryIO) -> None:
+    """A writer that was killed may have left half a line."""
+    end = size = file.seek(0, os.SEEK_END)
+    while end:
+        start = max(0, end - (1 if end == size else _BLOCK))
+        if (found := os.pread(file.fileno(), end - start, start).rfind(b"\n")) >= 0:
+            end = start + found + 1
+            break
+        end = start
+    if end < size:
+        file.truncate(end)

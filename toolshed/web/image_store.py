@@ -1,0 +1,71 @@
+"""The images that pages have uploaded or are to show, in memory and by the hash of their content."""
+
+from __future__ import annotations
+
+import io
+import threading
+from collections import OrderedDict
+from typing import TypedDict
+
+from PIL import Image
+
+from toolshed.codec import digest
+from toolshed.errors import InputError
+from toolshed.images import depth_of, to_rgb
+
+MAX_UPLOAD_BYTES = 32 * 2**20
+MAX_UPLOAD_PIXELS = 50_000_000
+_KEPT_PIXELS = 150_000_000
+
+
+class Shown(TypedDict):
+    """An image as a page gets it. `url` is relative, and takes `?side=N` for a smaller copy."""
+
+    id: str
+    url: str
+    width: int
+    height: int
+    has_depth: bool
+
+
+class ImageStore:
+    """Past `max_pixels` in all, the images that were used longest ago go. Thread-safe."""
+
+    def __init__(self, max_pixels: int = _KEPT_PIXELS) -> None:
+        self._images: OrderedDict[str, Image.Image] = OrderedDict()
+        self._room = max_pixels
+        self._lock = threading.Lock()
+
+    def put(self, image: Image.Image) -> Shown:
+        key = digest(image)
+        with self._lock:
+            if key not in self._images:
+                self._images[key] = image
+                self._room -= image.width * image.height
+            self._images.move_to_end(key)
+            while self._room < 0 and len(self._images) > 1:
+                _, oldest = self._images.popitem(last=False)
+                self._room += oldest.width * oldest.height
+        return {
+            "id": key,
+            "url": f"api/images/{key}",
+            "width": image.width,
+            "height": image.height,
+            "has_depth": depth_of(image) is not None,
+        }
+
+    def get(self, key: str) -> Image.Image:
+        with self._lock:
+            if key not in self._images:
+                raise InputError("The app no longer holds this image. Add it again.")
+            self._images.move_to_end(key)
+            return self._images[key]
+
+
+def to_jpeg(image: Image.Image, side: int) -> bytes:
+    """A copy for looking at, no longer than `side`. Full colour resolution keeps the tools' thin marks."""
+    copy = to_rgb(image).copy()
+    copy.thumbnail((side, side))
+    file = io.BytesIO()
+    copy.save(file, "JPEG", quality=90, subsampling=0, comment=b"")
+    return file.getvalue()
