@@ -6,9 +6,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from toolshed.example_photo import CREDIT as CREDIT
-from toolshed.example_photo import example_photo
+from toolshed.demo_photo import CREDIT, motorcycle
 from toolshed.records.files import replacing, write_json
+
+__all__ = ["CREDIT", "write_example"]
 
 
 def write_example(folder: Path) -> None:
@@ -16,10 +17,11 @@ def write_example(folder: Path) -> None:
     camera_file = folder / "motorcycle.camera.json"
     if camera_file.exists():
         return
-    photo, depth_mm, camera = example_photo()
+    photo, depth_mm, camera = motorcycle()
     folder.mkdir(parents=True, exist_ok=True)
     for name, image in (("motorcycle.png", photo), ("motorcycle.depth.png", Image.fromarray(depth_mm))):
         with replacing(folder / name) as file:
             image.save(file, "PNG")
-    calibration = {name: getattr(camera, name) for name in ("fx", "fy", "cx", "cy")}
-    write_json(camera_file, calibration | {"depth_unit": "mm"})
+    write_json(
+        camera_file, {key: getattr(camera, key) for key in ("fx", "fy", "cx", "cy")} | {"depth_unit": "mm"}
+    )

@@ -14,8 +14,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 import toolshed
+from toolshed.demo_photo import CREDIT, motorcycle
 from toolshed.errors import ToolshedError
-from toolshed.example_photo import CREDIT, example_photo
 from toolshed.images import attach_depth, load_image
 from toolshed.web.image_store import MAX_UPLOAD_BYTES, MAX_UPLOAD_PIXELS, to_jpeg
 from toolshed.web.responses import FOREVER, Json, explain
@@ -77,7 +77,7 @@ def _add_images(app: FastAPI, site: Site) -> None:
 
     @app.post("/api/images/example")
     def example() -> Json:
-        photo, depth_mm, camera = example_photo()
+        photo, depth_mm, camera = motorcycle()
         return Json({**site.images.put(attach_depth(photo, depth_mm / 1000, camera)), "credit": CREDIT})
 
     @app.get("/api/images/{key}")
