@@ -11,6 +11,7 @@ from typing import Any
 from toolshed.errors import InputError
 from toolshed.records import RunFolder
 from toolshed.scoring import final_answer, passed, score
+from toolshed.scoring.answers import scored_response
 
 #: What is kept of each sample, all in [0, 1]. `score` is the benchmark's own: a hit, an IoU or the MACE.
 METRICS = ("score", "passed", "reward", "nce")
@@ -18,10 +19,9 @@ METRICS = ("score", "passed", "reward", "nce")
 
 def mark(record: MutableMapping[str, Any]) -> None:
     """Fill in `output`, `scores` and `published_scores` from the recorded turns."""
-    texts = [turn["text"] for turn in record["turns"]]
-    tagged = [text for text in texts if "<answer>" in text.lower()]
-    # Thinking aloud in a turn that was stopped is no answer, whatever letters it holds.
-    response = tagged[-1] if tagged else texts[-1] if texts and record["stop_reason"] == "answered" else ""
+    response = scored_response(
+        [turn["text"] for turn in record["turns"]], record["stop_reason"] == "answered"
+    )
     asked = record["input"]
     record["output"] = {"response": response, "answer": final_answer(response)}
     for key, variant in (("scores", "corrected"), ("published_scores", "published")):

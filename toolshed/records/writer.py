@@ -68,7 +68,9 @@ class RunWriter:
                 raise ConfigError(f"Cannot write to {run.path}: {error}. Give another out=DIR.") from error
             stack.callback(self._lock.release)
             run.check_resume(info.get("settings", {}), info.get("tool_settings", {}))
-            self._describe(config, info)
+            describe_run(run, config, info)
+            for draft in (*run.path.glob(".*.draft"), *run.path.glob("blobs/.*.draft")):
+                draft.unlink(missing_ok=True)
             self._mend(is_stale, repeat_side_effects)
             self._file = stack.enter_context((run.path / "records.jsonl").open("ab"))
             stack.callback(lambda: os.fsync(self._file.fileno()))
@@ -97,18 +99,6 @@ class RunWriter:
         with self._turn:
             self._cleanup.close()
 
-    def _describe(self, config: Mapping[str, Any], info: Mapping[str, Any]) -> None:
-        path = self.run.path
-        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        created = self.run.info().get("created_at", now) if self.run.exists() else now
-        head = {"format_version": FORMAT_VERSION, "created_at": created, "packages": _packages()}
-        write_json(path / "run.json", head | {key: info[key] for key in info if key not in head})
-        with replacing(path / "config.yaml") as file:
-            yaml.safe_dump(plain(redact(config)), file, encoding="utf-8", allow_unicode=True, sort_keys=False)
-        (path / "blobs").mkdir(exist_ok=True)
-        for leftover in (path / "summary.json", *path.glob(".*.draft"), *path.glob("blobs/.*.draft")):
-            leftover.unlink(missing_ok=True)
-
     def _mend(self, is_stale: Callable[[Record], bool], repeat_side_effects: bool) -> None:
         def stays(record: Record) -> bool:
             if record["status"] == "ok":
@@ -133,6 +123,18 @@ class RunWriter:
         ):
             for number, line in enumerate(old):
                 (aside if number in dropped else kept).write(line.removesuffix(b"\n") + b"\n")
+
+
+def describe_run(run: RunFolder, config: Mapping[str, Any], info: Mapping[str, Any]) -> None:
+    """Write `run.json` and `config.yaml`, and mark the run as under way."""
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    created = run.info().get("created_at", now) if run.exists() else now
+    head = {"format_version": FORMAT_VERSION, "created_at": created, "packages": _packages()}
+    write_json(run.path / "run.json", head | {key: info[key] for key in info if key not in head})
+    with replacing(run.path / "config.yaml") as file:
+        yaml.safe_dump(plain(redact(config)), file, encoding="utf-8", allow_unicode=True, sort_keys=False)
+    (run.path / "blobs").mkdir(exist_ok=True)
+    (run.path / "summary.json").unlink(missing_ok=True)
 
 
 def call_entry(call: CallRecord) -> Call:

@@ -6,6 +6,7 @@ Every pattern here runs in linear time, and every reader returns None for what i
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 MAX_REPLY_CHARS = 1_000_000  # of a longer reply, only the end is searched
 MAX_ANSWER_CHARS = 20_000  # a longer answer is unreadable
@@ -40,6 +41,13 @@ _VERDICT = re.compile(
 _STATED_VERDICT = re.compile(rf"{_CUE}[(\[']?(?=yes\b|no\b)")
 _OR_VERDICT = re.compile(r"[.,]? ?(?:or|and|/)? ?(?:yes\b|no\b(?! \w))")
 _BARE_VERDICTS = {"true": True, "false": False, "y": True, "n": False}
+
+
+def scored_response(turns: Sequence[str], answered: bool) -> str:
+    """Which of a model's turns is scored. `answered` says that the last one ended by itself."""
+    tagged = [text for text in turns if "<answer>" in text.lower()]
+    # Thinking aloud in a turn that was stopped is no answer, whatever letters it holds.
+    return tagged[-1] if tagged else turns[-1] if turns and answered else ""
 
 
 def final_answer(response: object) -> str:

@@ -1,0 +1,95 @@
+"""One prompt of a training set, and the reward of an answer to it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from toolshed.agent import Message
+from toolshed.agent.messages import IMAGE_MARK
+from toolshed.datasets.pictures import find_picture
+from toolshed.errors import InputError
+from toolshed.images import to_rgb
+from toolshed.scoring import detect_task
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a rollout is asked.
+
+    Args:
+        messages: The prompt, with its images at full size and without the tools' schemas.
+        truth: The ground truth. Without one, the rollout is not scored.
+        task: Its scorer, of `toolshed.scoring.TASKS`. By default the truth's shape decides.
+        step: The training step.
+        group: What the rollouts of one prompt share within a step.
+        functions: The functions that it may call; by default all.
+        about: More entries for its record's `input`.
+    """
+
+    messages: Sequence[Message]
+    truth: Any = None
+    task: str | None = None
+    step: int = 0
+    group: str = ""
+    functions: Collection[str] | None = None
+    about: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def question(self) -> str:
+        return "\n".join(message.text for message in self.messages if message.role == "user")
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
+
+
+def scorer_for(truth: Any, question: str, source: str = "", extra: Mapping[str, Any] | None = None) -> str:
+    """The scoring task of a row in verl's layout, found as evaluation finds it."""
+    given = {key: value for key, value in (extra or {}).items() if value is not None}
+    return detect_task(truth, source, {"question": question} | given)
+
+
+def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> list[Message]:
+    """A row's prompt, text or a list of `{role, content}`, with its images decoded. Blocks.
+
+    Args:
+        prompt: Its images may stand inside it, as parts of a `content`.
+        images: Otherwise they go to its `<image>` marks, or before its last user turn.
+        depths: The row's `depth` column, with each image's measured depth.
+    """
+    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    waiting = [image for image in images if image is not None]
+    depths = iter([depths] if isinstance(depths, Mapping) else () if depths is None else depths)
+
+    def load(cell: Any) -> Image:
+        depth = next(depths, None)
+        if isinstance(cell, Mapping) and not cell.get("bytes") and isinstance(cell.get("image"), Image):
+            cell = cell["image"]
+        return to_rgb(cell) if isinstance(cell, Image) else find_picture(cell, [Path.cwd()], depth).load()
+
+    messages = []
+    for turn in turns:
+        content = turn["content"]
+        text, cells = "", []
+        for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            if part["type"] == "text":
+                text += part["text"]
+                cells += [waiting.pop(0) for _ in range(min(part["text"].count(IMAGE_MARK), len(waiting)))]
+            elif part["type"].startswith("image"):
+                text += IMAGE_MARK
+                cells.append(waiting.pop(0) if waiting else part)
+            else:
+                raise InputError(f"A prompt may hold text and images, not {part['type']}.")
+        messages.append(Message(turn["role"], text.strip(), [load(cell) for cell in cells]))
+    asked = next((message for message in reversed(messages) if message.role == "user"), None)
+    if asked is None:
+        raise InputError("The prompt has no user turn.")
+    if waiting:
+        asked.text = asked.text.replace(IMAGE_MARK, "").strip()
+        asked.images += map(load, waiting)
+    return messages
