@@ -42,7 +42,7 @@ def locate(keys: Sequence[str], copy: Path | None, revision: str | None = None) 
         if key not in BENCHMARKS:
             raise ConfigError(unknown("benchmark", key, BENCHMARKS))
         wanted[BENCHMARKS[key].repository] += [BENCHMARKS[key].file, *BENCHMARKS[key].also]
-    folders = {name: copy or _download(name, patterns, revision) for name, patterns in wanted.items()}
+    folders = {name: copy or download(name, patterns, revision) for name, patterns in wanted.items()}
     return {key: _find(key, folders[BENCHMARKS[key].repository]) for key in keys}
 
 
@@ -54,7 +54,8 @@ def _find(key: str, folder: Path) -> Path:
     raise InputError(f"{folder} has no {benchmark.file}. {_how_to_copy(benchmark.repository)}")
 
 
-def _download(repository: str, patterns: list[str], revision: str | None) -> Path:
+def download(repository: str, patterns: list[str] | None = None, revision: str | None = None) -> Path:
+    """A data set's folder in the hub's cache."""
     hub = require("huggingface_hub", "eval")
     try:
         return Path(

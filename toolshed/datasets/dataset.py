@@ -15,12 +15,15 @@ import pydantic
 from toolshed.codec import hash_bytes
 from toolshed.errors import ConfigError, InputError, unknown
 from toolshed.scoring import TASKS, read_truth
+from toolshed.settings import parse_settings
 
-from .benchmarks import locate
+from .benchmarks import download, locate
 from .questions import Question, RowReader
 from .tables import SUFFIXES, read_table
 
 _PROBLEMS_SHOWN = 20
+#: `mixed` holds this many questions at a time, or as many as keep it to about so many passes over the files.
+_HELD, _PASSES = 512, 32
 
 
 class DataSettings(pydantic.BaseModel, extra="forbid", frozen=True, coerce_numbers_to_str=True):
@@ -29,6 +32,7 @@ class DataSettings(pydantic.BaseModel, extra="forbid", frozen=True, coerce_numbe
     name: str = "table"
     path: str | None = None
     benchmarks: tuple[str, ...] = ()
+    repository: str | None = None
     revision: str | None = None
     scenes: pydantic.PositiveInt | None = None
     limit: pydantic.PositiveInt | None = None
@@ -39,14 +43,7 @@ class DataSettings(pydantic.BaseModel, extra="forbid", frozen=True, coerce_numbe
 
     @classmethod
     def parse(cls, node: Mapping[str, Any]) -> Self:
-        try:
-            settings = cls.model_validate(dict(node))
-        except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            key = problem["loc"][0]
-            if problem["type"] == "extra_forbidden":
-                raise ConfigError(unknown("key of data", key, cls.model_fields)) from None
-            raise ConfigError(f"data.{key}={problem['input']!r}: {problem['msg']}.") from None
+        settings = parse_settings(cls, node, "data")
         if settings.task is not None and settings.task not in TASKS:
             raise ConfigError(unknown("data.task", settings.task, TASKS))
         return settings
@@ -64,6 +61,7 @@ class Dataset:
         if isinstance(settings.get("path"), Path):
             settings["path"] = str(settings["path"])
         self.settings = DataSettings.parse(settings)
+        self._strata: dict[tuple[str, str], list[str]] = {}
 
     def __iter__(self) -> Iterator[Question]:
         self.check()
@@ -73,6 +71,16 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.fingerprints)
+
+    def mixed(self) -> Iterator[Question]:
+        """The questions in the order in which `limit` takes them: any first part is an even sample."""
+        self.check()
+        order = evenly(self._strata, self.settings.seed)
+        chosen = (key for key in order if key in self.fingerprints)
+        while keys := list(itertools.islice(chosen, max(_HELD, len(self) // _PASSES))):
+            wanted = set(keys)
+            held = {question.id: question for question in self if question.id in wanted}
+            yield from (held[key] for key in keys)
 
     def check(self) -> None:
         """Read every row once. Raises InputError listing the missing images and unusable rows."""
@@ -93,6 +101,8 @@ class Dataset:
             return locate(settings.benchmarks, path, settings.revision)
         if path is not None:
             return _tables_in(path)
+        if settings.repository:
+            return _tables_in(download(settings.repository, revision=settings.revision))
         if settings.scenes:
             from .generated import cached_benchmark  # loads the simulator
 
@@ -122,9 +132,11 @@ class Dataset:
             raise InputError("\n".join([head, *problems, *more]))
         if empty := [str(path) for name, path in self.files.items() if name not in {b for b, _ in strata}]:
             raise InputError(f"{empty[0]} has no rows.")
+        self._strata = strata
         if self.settings.limit is None:
             return found
-        return {key: found[key] for key in _evenly(strata, self.settings.limit, self.settings.seed)}
+        chosen = itertools.islice(evenly(strata, self.settings.seed), self.settings.limit)
+        return {key: found[key] for key in chosen}
 
     def _rows(self) -> Iterator[tuple[str, Question | InputError]]:
         settings = self.settings
@@ -149,8 +161,8 @@ class Dataset:
                 yield f"{path}, {place}", question
 
 
-def _evenly(strata: Mapping[tuple[str, str], list[str]], limit: int, seed: int) -> Iterator[str]:
-    """Take turns between benchmarks, and within each between types. A larger limit only adds rows."""
+def evenly(strata: Mapping[tuple[str, str], list[str]], seed: int) -> Iterator[str]:
+    """The ids, shuffled, taking turns between benchmarks and within each between types."""
 
     def shuffled(name: str) -> str:
         return hash_bytes(f"{seed}/{name}".encode(errors="replace"))
@@ -161,7 +173,7 @@ def _evenly(strata: Mapping[tuple[str, str], list[str]], limit: int, seed: int) 
     by_benchmark: dict[str, list[list[str]]] = defaultdict(list)
     for (benchmark, _), ids in strata.items():
         by_benchmark[benchmark].append(sorted(ids, key=shuffled))
-    return itertools.islice(in_turns([in_turns(types) for types in by_benchmark.values()]), limit)
+    return in_turns([in_turns(types) for types in by_benchmark.values()])
 
 
 def _tables_in(folder: Path) -> dict[str, Path]:

@@ -1,0 +1,109 @@
+"""SFT data in the layout of the paper's: `data/train.json`, with `images/` beside `data/`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from toolshed.codec import hash_bytes
+from toolshed.errors import InputError
+from toolshed.records.files import replacing, to_json, write_json
+
+from .pictures import find_picture
+from .questions import IMAGE_MARK
+from .tables import Row, read_table
+
+#: `conversations` of role and content, `images` as paths or bytes, and whatever else describes it.
+Example = dict[str, Any]
+
+TRAIN_FILE = "data/train.json"
+#: The set's name in LLaMA-Factory's `dataset_info.json`.
+NAME = "toolshed_sft"
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+_PROBLEMS_SHOWN = 20
+
+
+def read_sharegpt(path: Path) -> list[Example]:
+    """The examples of a file, or of a folder that has `data/train.json`. Lists all that cannot be used."""
+    file = next((p for p in (path / TRAIN_FILE, path / "train.json", path) if p.is_file()), None)
+    if file is None:
+        raise InputError(f"{path} is no ShareGPT file, and no folder with a {TRAIN_FILE}.")
+    folder = file.absolute().parent
+    examples, problems = [], []
+    for place, row in read_table(file, lambda names: bool({"conversations", "messages"} & set(names))):
+        try:
+            examples.append(_example(row, [folder.parent, folder, folder.parent / "images"]))
+        except InputError as error:
+            problems.append(f"  {file}, {place}: {error}")
+    if problems:
+        head = f"{len(problems)} of {len(problems) + len(examples)} examples cannot be used:"
+        raise InputError("\n".join([head, *problems[:_PROBLEMS_SHOWN]]))
+    if not examples:
+        raise InputError(f"{file} has no examples.")
+    return examples
+
+
+def write_sharegpt(examples: Iterable[Example], folder: Path) -> Path:
+    """Write the set, and LLaMA-Factory's entry for it. Returns the examples' file."""
+    path = folder / TRAIN_FILE
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (folder / "images").mkdir(exist_ok=True)
+    with replacing(path) as file:
+        file.write(b"[")
+        for number, example in enumerate(examples):
+            images = [_place(image, folder) for image in example["images"]]
+            file.write(b"," * bool(number) + b"\n" + to_json(example | {"images": images}))
+        file.write(b"\n]\n")
+    entry = {
+        "file_name": TRAIN_FILE,
+        "formatting": "sharegpt",
+        "columns": {"messages": "conversations", "system": "system", "images": "images"},
+        "tags": {
+            "role_tag": "role",
+            "content_tag": "content",
+            "user_tag": "user",
+            "assistant_tag": "assistant",
+        },
+    }
+    write_json(folder / "dataset_info.json", {NAME: entry})
+    return path
+
+
+def _example(row: Row, roots: list[Path]) -> Example:
+    listed = row.get("conversations") or row.get("messages")
+    if not isinstance(listed, list) or not all(isinstance(turn, dict) for turn in listed):
+        raise InputError("`conversations` must be a list of {role, content}")
+    turns = list(_turns(listed))
+    if not turns or [turn["role"] for turn in turns] != ["user", "assistant"] * (len(turns) // 2):
+        raise InputError("the turns must alternate, from the user's to the assistant's")
+    cells = row.get("images") or row.get("image") or []
+    images = [find_picture(cell, roots).source for cell in (cells if isinstance(cells, list) else [cells])]
+    if (marks := sum(turn["content"].count(IMAGE_MARK) for turn in turns)) != len(images):
+        raise InputError(f"it has {marks} {IMAGE_MARK} marks and {len(images)} images")
+    return {"conversations": turns, "images": images}
+
+
+def _turns(listed: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
+    for entry in listed:
+        turn = {str(key).strip().lower(): value for key, value in entry.items()}
+        role = str(turn.get("role", turn.get("from"))).strip().lower()
+        content = turn.get("content", turn.get("value"))
+        if role == "system":
+            continue
+        if role not in _ROLES:
+            raise InputError(f"a turn is by {role[:20]!r}; write calls and replies as tags in the text")
+        if not isinstance(content, str):
+            raise InputError("a turn's content must be text")
+        yield {"role": _ROLES[role], "content": content}
+
+
+def _place(image: Path | bytes, folder: Path) -> str:
+    """Copy an image under its content's name, so that each is there once."""
+    data = image.read_bytes() if isinstance(image, Path) else image
+    suffix = image.suffix.lower() if isinstance(image, Path) else ".jpg" if data[0] == 0xFF else ".png"
+    name = f"images/{hash_bytes(data)}{suffix}"
+    if not (folder / name).exists():
+        with replacing(folder / name) as file:
+            file.write(data)
+    return name
