@@ -22,7 +22,11 @@ from .sweep import Outcome, Task
 
 
 class Pipeline(Protocol):
-    """What `pipeline._target_` names. It may also have `extra_gpus() -> int` and `use_gpus(cards)`."""
+    """What `pipeline._target_` names.
+
+    It may also have `extra_gpus() -> int` and `use_gpus(cards)`. One that has stages offers
+    `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
+    """
 
     def check(self) -> None: ...
     def run(self, toolkit: Any) -> dict[str, Any]: ...
@@ -36,6 +40,17 @@ def build_pipeline(settings: Settings) -> Pipeline:
 def extra_gpus(settings: Settings) -> int:
     """How many whole cards the pipeline wants for itself."""
     return int(getattr(build_pipeline(settings), "extra_gpus", lambda: 0)()) if settings["pipeline"] else 0
+
+
+def by_stage(task: Task, apart: bool) -> list[Task]:
+    """What is left of a task that has stages: as one task, or `apart` as one for each stage."""
+    pipeline: Any = build_pipeline(task.settings)
+    if not hasattr(pipeline, "stages_left"):
+        return [task]
+    left = pipeline.stages_left()
+    if not apart:
+        return [Task(task.label, task.settings | pipeline.settings_for(left))]
+    return [Task(task.label, task.settings | pipeline.settings_for([stage]), stage) for stage in left]
 
 
 def run_tasks(tasks: Sequence[Task]) -> list[Outcome]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
 import re
 import sys
@@ -14,7 +15,7 @@ from toolshed.errors import ConfigError
 from toolshed.records import redact
 
 from .compose import Composer
-from .driver import adopt_running_tools, build_pipeline, run_tasks
+from .driver import adopt_running_tools, build_pipeline, by_stage, run_tasks
 from .serve import serve
 from .settings import Settings, check_tools
 from .slurm.follow import follow
@@ -31,7 +32,7 @@ def run_command(command: str, argv: list[str], description: str = "") -> int:
     composer = Composer(args.config_name or command, args.config_dir, serving=command == "serve")
     if args.help:
         print(parser.format_help() + "\nchoices:")
-        for group in GROUPS[:2] if command == "serve" else GROUPS:
+        for group in {"serve": GROUPS[:2], "dirl": ("recipe", *GROUPS)}.get(command, GROUPS):
             print(f"  {group}={' | '.join(composer.options(group))}")
         return 0
     if args.cfg and "job" in args.overrides:  # Hydra's `--cfg job`
@@ -54,6 +55,11 @@ def _run(command: str, sweep: Sweep, only_plan: bool) -> int:
         raise ConfigError("A sweep runs either on Slurm or from this machine. Give each its own command.")
     for settings in {task.out: task.settings for task in sweep.tasks}.values():
         _check(settings)
+    tasks = [part for task in sweep.tasks for part in by_stage(task, apart=places == {True})]
+    if not tasks:
+        print(f"Every stage is finished. Results are in {sweep.root}")
+        return 0
+    sweep = dataclasses.replace(sweep, tasks=tasks)
     if places == {True}:
         return _run_on_slurm(command, sweep, only_plan)
     if only_plan:
@@ -78,9 +84,12 @@ def _check(settings: Settings) -> None:
 
 
 def _run_on_slurm(command: str, sweep: Sweep, only_plan: bool) -> int:
-    by_run = {task.out: task.settings for task in sweep.tasks}  # a run's shards all ask for the same
-    asked = {out: request_for(settings, f"toolshed-{command}") for out, settings in by_run.items()}
-    requests = [asked[task.out] for task in sweep.tasks]
+    alike = {(task.out, task.stage): task for task in sweep.tasks}  # a run's shards all ask for the same
+    asked = {
+        key: request_for(task.settings, f"toolshed-{command}-{task.stage}".rstrip("-"))
+        for key, task in alike.items()
+    }
+    requests = [asked[task.out, task.stage] for task in sweep.tasks]
     if only_plan:
         dry_run(sweep, requests)
         return 0
@@ -100,7 +109,7 @@ def _run_on_slurm(command: str, sweep: Sweep, only_plan: bool) -> int:
             f"The work goes on. The same command follows it again; `scancel {jobs}` ends it.", file=sys.stderr
         )
         raise
-    results = submission.results() or conclude(sweep, outcomes)
+    results = submission.results() or conclude(submission.sweep, outcomes)
     print(describe(sweep, results))
     return exit_code(results)
 

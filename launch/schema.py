@@ -75,6 +75,12 @@ class Config:
 
 
 @dataclass
+class RecipeConfig(Config):
+    stages: Any = None
+    recipe: Any = None
+
+
+@dataclass
 class ServeConfig(Config):
     name: str = "toolshed_router"
     listen: str | None = None

@@ -17,7 +17,7 @@ from toolshed.runtime.config import parse_tool_configs
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tools_yaml import escape_interpolations
 
-from .schema import CLUSTERS, Config, ServeConfig, Shard
+from .schema import CLUSTERS, Config, RecipeConfig, ServeConfig, Shard
 
 Settings = dict[str, Any]
 
@@ -35,7 +35,9 @@ def checked(config: DictConfig, serving: bool) -> Settings:
         cluster["setup"] = [cluster["setup"]]
     raw["cluster"] = _typed(CLUSTERS[cluster["kind"]], cluster, f"cluster ({cluster['kind']})")
     raw["shard"] = _typed(Shard, raw.get("shard", {}), "shard")
-    settings = _typed(ServeConfig if serving else Config, raw, "the config")
+    settings = _typed(
+        ServeConfig if serving else RecipeConfig if "recipe" in raw else Config, raw, "the config"
+    )
     index, count = settings["shard"]["index"], settings["shard"]["count"]
     if not 1 <= count <= 10_000 or not 0 <= (index or 0) < count:
         raise ConfigError("shard.count must be from 1 to 10,000, and shard.index from 0 to shard.count - 1.")

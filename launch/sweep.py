@@ -24,10 +24,11 @@ from .table import render_table
 
 @dataclass(frozen=True)
 class Task:
-    """What one process runs: a run, or one shard of it."""
+    """What one process runs: a run, or one shard or stage of it."""
 
     label: str  # the swept overrides
     settings: Settings
+    stage: str = ""  # if it has one, it starts once the run's task before it has succeeded
 
     @property
     def out(self) -> Path:
@@ -35,12 +36,12 @@ class Task:
 
     @property
     def folder(self) -> Path:
-        return shard_path(self.out, **self.settings["shard"])
+        return shard_path(self.out, **self.settings["shard"]) / self.stage
 
     @property
     def title(self) -> str:
         index, count = self.settings["shard"]["index"], self.settings["shard"]["count"]
-        return f"{self.label} shard {index}/{count}".strip() if count > 1 else self.label
+        return f"{self.label} {f'shard {index}/{count}' if count > 1 else self.stage}".strip()
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,8 @@ def _folder_name(lines: Sequence[str]) -> str:
 
 
 def _merged(parts: list[tuple[Task, Outcome]]) -> Outcome:
+    if parts[0][0].stage:  # the first to fail is why the others did not run
+        return next((outcome for _, outcome in parts if outcome.exit_code), parts[-1][1])
     task, outcome = max(parts, key=lambda part: (part[1].error is not None, part[1].exit_code))
     count = task.settings["shard"]["count"]
     if count == 1 or len(parts) < count or outcome.error:

@@ -102,6 +102,13 @@ class Pipeline(ABC, Generic[S]):
         """How many samples there are, if that is cheap to know."""
         return None
 
+    def observe(self, record: Record) -> None:
+        """Override to see each new record as it is saved."""
+
+    def has_enough(self) -> bool:
+        """Override to end a run early: no more samples start, and those in flight finish."""
+        return False
+
     def is_stale(self, record: Record) -> bool:
         """Whether a resumed run must make this record again, because its input has changed."""
         return False
@@ -145,7 +152,8 @@ class Pipeline(ABC, Generic[S]):
             total = self.count()
             share = None if total is None else len(range(self.shard_index, total, self.shard_count))
             with Progress(self.name, share, len(writer.done)) as progress:
-                stopped = run_sync(self._work(toolkit, writer, [tracer.record, progress.advance]))
+                listeners = [tracer.record, progress.advance, self.observe]
+                stopped = run_sync(self._work(toolkit, writer, listeners))
             summary = self.finish(run, stopped)
             tracer.finish(summary)
         if stopped:
@@ -192,7 +200,7 @@ class Pipeline(ABC, Generic[S]):
             return record
 
         def take(number: int) -> list[S]:
-            return list(itertools.islice(waiting, number))
+            return [] if self.has_enough() else list(itertools.islice(waiting, number))
 
         batch = await asyncio.to_thread(take, self.concurrency)
         if not batch:
@@ -228,11 +236,10 @@ class Pipeline(ABC, Generic[S]):
 
     def _info(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         versions = toolkit.versions() if toolkit else {}
-        schemas = toolkit.export_openai_schemas(use_image_by_index=True) if toolkit else []
         return {
             "pipeline": self.name,
             "shard": {"index": self.shard_index, "count": self.shard_count},
-            "schema_hash": schema_hash(schemas),
+            "schema_hash": toolkit.schema_hash() if toolkit else schema_hash([]),
             "tools": redact(versions),
             **self.describe(),
             "settings": self.settings(),

@@ -1,7 +1,9 @@
 _target_: toolshed.pipelines.evaluate.Eval
 repeats: 1 # samples a question; more than one gives pass@k
 seed: 0 # from which each sample's own seed comes
-system_prompt: null # null keeps each row's own; '' sends none
+system_prompt: null # null keeps the checkpoint's own, else each row's; '' sends none
+functions: null # those that the model is offered, such as [roborefer.detect_one]; null is all
+check_schemas: true # refuse tools whose schemas differ from those that a checkpoint was trained with
 hide_tool_images: false
 replay: null # a run folder, whose recorded tool results answer the same calls
 limits: # the paper's

@@ -53,7 +53,7 @@ class Submission:
         """Write the tasks, and return the environment variables that carry their secrets."""
         secrets: list[Any] = []
         tasks = [
-            {"label": task.label, "settings": _hide(task.settings, redact(task.settings), secrets)}
+            vars(task) | {"settings": _hide(task.settings, redact(task.settings), secrets)}
             for task in sweep.tasks
         ]
         self.folder.mkdir(parents=True)
@@ -70,7 +70,8 @@ class Submission:
 
     def task(self, index: int) -> Task:
         task = self.sweep.tasks[index]
-        return Task(task.label, _reveal(task.settings, json.loads(os.environ.get(SECRETS_VARIABLE, "[]"))))
+        secrets = json.loads(os.environ.get(SECRETS_VARIABLE, "[]"))
+        return dataclasses.replace(task, settings=_reveal(task.settings, secrets))
 
     def save_ids(self, ids: dict[int, str]) -> None:
         write_json(self.folder / "ids.json", ids)

@@ -1,7 +1,11 @@
-"""Handing tasks to Slurm through submitit. Tasks that ask for the same resources form one array."""
+"""Handing tasks to Slurm through submitit. Tasks that ask for the same resources form one array.
+
+The stages of a run are jobs of their own, each of which waits for the one before it.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -35,7 +39,9 @@ class _Executor(submitit.SlurmExecutor):
 def dry_run(sweep: Sweep, requests: Sequence[Request]) -> None:
     """Print each job's script and GPU packing. Slurm is not asked, so this works anywhere."""
     submission = Submission.under(sweep.root)
-    for request, indices in _arrays(requests):
+    for request, indices in _arrays(sweep, requests):
+        if (before := _before(sweep, indices[0])) is not None:
+            request = _after(request, f"JOB_OF_{sweep.tasks[before].stage.upper()}")
         print(_executor(submission, request).script(len(indices)))
         lines = [request.summary, *request.packing.splitlines()]
         lines += [f"{sweep.tasks[index].title} -> {sweep.tasks[index].folder}".strip() for index in indices]
@@ -45,7 +51,7 @@ def dry_run(sweep: Sweep, requests: Sequence[Request]) -> None:
 def _precheck(sweep: Sweep, requests: Sequence[Request]) -> None:
     """Let Slurm judge every request before any is submitted. It would queue some that can never start."""
     submission = Submission.under(sweep.root)
-    for request, indices in _arrays(requests):
+    for request, indices in _arrays(sweep, requests):
         if sweep.tasks[indices[0]].settings["cluster"]["precheck"]:
             try:
                 with submitit.helpers.clean_env():
@@ -64,7 +70,8 @@ def still_running(sweep: Sweep) -> Submission | None:
             index: job for index, job in submission.ids().items() if job in states and not states[job].ended
         }
         for index, job in active.items():
-            if [task.folder for task in submission.sweep.tasks] == folders:
+            # Of a run's stages, those that have finished meanwhile are no longer asked for.
+            if [t.folder for t in submission.sweep.tasks if not t.stage or t.folder in folders] == folders:
                 return submission
             if (folder := submission.sweep.tasks[index].folder) in folders:
                 raise ConfigError(f"Job {job} is working on {folder}. Wait for it, or run: scancel {job}")
@@ -79,7 +86,9 @@ def submit(sweep: Sweep, requests: Sequence[Request]) -> Submission:
     ids: dict[int, str] = {}
     try:
         with submitit.helpers.clean_env(), environment_variables(**secrets):
-            for request, indices in _arrays(requests):
+            for request, indices in _arrays(sweep, requests):
+                if (before := _before(sweep, indices[0])) is not None:
+                    request = _after(request, ids[before])
                 folders = [str(submission.folder)] * len(indices)
                 extras = [requests[index].extra_gpus for index in indices]
                 jobs = _executor(submission, request).map_array(run_rank, folders, indices, extras)
@@ -92,10 +101,24 @@ def submit(sweep: Sweep, requests: Sequence[Request]) -> Submission:
     return submission
 
 
-def _arrays(requests: Sequence[Request]) -> Iterator[tuple[Request, list[int]]]:
+def _before(sweep: Sweep, index: int) -> int | None:
+    """The task that this one waits for."""
+    task = sweep.tasks[index]
+    return index - 1 if task.stage and index and sweep.tasks[index - 1].out == task.out else None
+
+
+def _after(request: Request, job: str) -> Request:
+    waiting = {"dependency": f"afterok:{job}", "kill-on-invalid-dep": "yes"}
+    options = request.parameters["additional_parameters"] | waiting
+    return dataclasses.replace(request, parameters=request.parameters | {"additional_parameters": options})
+
+
+def _arrays(sweep: Sweep, requests: Sequence[Request]) -> Iterator[tuple[Request, list[int]]]:
     alike: dict[str, list[int]] = {}
     for index, request in enumerate(requests):
-        alike.setdefault(repr(request.parameters), []).append(index)
+        alike.setdefault(str(index) if sweep.tasks[index].stage else repr(request.parameters), []).append(
+            index
+        )
     for indices in alike.values():
         for start in range(0, len(indices), MAX_ARRAY):
             yield requests[indices[0]], indices[start : start + MAX_ARRAY]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,14 +14,18 @@ from omegaconf import DictConfig
 from PIL import Image
 
 from toolshed.agent import Limits, Message, Provider, provider_from_config, run_episode
+from toolshed.agent.providers.local import LocalProvider
 from toolshed.codec import hash_bytes
 from toolshed.datasets import Dataset, Picture, Question
 from toolshed.errors import ConfigError, require, unknown
 from toolshed.model_server import ServedProvider
-from toolshed.prompts import SYSTEM_PROMPT, get_variable_prompt
+from toolshed.prompts import SYSTEM_PROMPT
+from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.records import Blobs, Record, RunFolder
+from toolshed.tool_spec import Schema, schema_hash
 
 from ..runner import Attempt, Pipeline
+from .checkpoint import Training
 from .display import print_results
 from .marking import mark
 from .replay import Recordings
@@ -35,6 +39,8 @@ _KEYS = (
     "repeats",
     "seed",
     "system_prompt",
+    "functions",
+    "check_schemas",
     "hide_tool_images",
     "replay",
     "limits",
@@ -53,7 +59,7 @@ class Sample:
 
 
 class Eval(Pipeline[Sample]):
-    operational = ("policy.gpus", "policy.python")
+    operational = ("policy.gpus", "policy.python", "pipeline.check_schemas")
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
@@ -65,6 +71,9 @@ class Eval(Pipeline[Sample]):
         self._limits = Limits.parse(self._options.get("limits") or {})
         self._data = Dataset(**self.config.get("data") or {})
         self._schemas: list[dict[str, Any]] = []
+        self._functions = self._options.get("functions")
+        if self._functions is not None and not isinstance(self._functions, list):
+            raise ConfigError("pipeline.functions must be a list, such as [roborefer.detect_one].")
 
     @functools.cached_property
     def _provider(self) -> Provider:
@@ -74,6 +83,12 @@ class Eval(Pipeline[Sample]):
                 "policy=local and so on, or policy=guess for the floor."
             )
         return provider
+
+    @functools.cached_property
+    def _training(self) -> Training | None:
+        """What a checkpoint says of its training. An API's model is no checkpoint."""
+        loads_weights = isinstance(self._provider, ServedProvider | LocalProvider)
+        return Training.of(self._provider.model) if loads_weights else None
 
     @functools.cached_property
     def _recordings(self) -> Recordings | None:
@@ -97,13 +112,21 @@ class Eval(Pipeline[Sample]):
 
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         if toolkit is not None:
-            self._schemas = toolkit.export_openai_schemas(use_image_by_index=True)
+            self._schemas = offered_schemas(toolkit, self._functions)
         elif self._recordings is not None:
             self._schemas = self._recordings.schemas
+        if self._schemas and self._training and self._options.get("check_schemas", True):
+            self._training.check(self._provider.model, self._schemas)
         return super().run(toolkit)
 
     def describe(self) -> dict[str, Any]:
-        return {"expected_samples": self.count(), "model": self._provider.model, "schemas": self._schemas}
+        return {
+            "expected_samples": self.count(),
+            "model": self._provider.model,
+            "schemas": self._schemas,
+            "schema_hash": schema_hash(self._schemas),
+            "trained_schema_hash": self._training and self._training.schema_hash,
+        }
 
     def count(self) -> int:
         return len(self._data) * self._repeats
@@ -127,6 +150,9 @@ class Eval(Pipeline[Sample]):
                 await asyncio.to_thread(provider.start)
             yield
 
+    def answerer(self) -> Provider:
+        return self._provider
+
     async def process(self, sample: Sample, attempt: Attempt) -> None:
         question = sample.question
         fingerprint = self._data.fingerprints[question.id]
@@ -141,7 +167,7 @@ class Eval(Pipeline[Sample]):
             "fingerprint": fingerprint,
         }
         images = await asyncio.to_thread(lambda: [_load(one, attempt.blobs) for one in question.pictures])
-        episode: Any = attempt.episode(images=images)
+        episode: Any = attempt.episode(images=images, allowed=self._functions)
         if self._recordings is not None:
             live = episode if attempt.toolkit is not None else None
             episode = await asyncio.to_thread(
@@ -150,7 +176,7 @@ class Eval(Pipeline[Sample]):
         system = self._system_prompt(question)
         prompt = [*([Message("system", system)] if system else []), Message("user", question.text, images)]
         trajectory = await run_episode(
-            self._provider,
+            self.answerer(),
             episode,
             prompt,
             self._limits,
@@ -170,13 +196,20 @@ class Eval(Pipeline[Sample]):
     def _system_prompt(self, question: Question) -> str:
         if (own := self._options.get("system_prompt")) is not None:
             return str(own)
-        prompt = question.system or SYSTEM_PROMPT
+        prompt = self._training.system_prompt if self._training else question.system or SYSTEM_PROMPT
         if not self._schemas:  # or the baseline would lose its answers to calls that nothing runs
             return f"{prompt}\n\n{_NO_TOOLS}" if "tool" in prompt.lower() else prompt
-        if prompt != SYSTEM_PROMPT:
-            return prompt
-        runs_code = any(tool["function"]["name"].startswith("code_executor.") for tool in self._schemas)
-        return f"{SYSTEM_PROMPT}\n\n{get_variable_prompt(runs_code)}"
+        return system_prompt_for(self._schemas, prompt)
+
+
+def offered_schemas(toolkit: ToolkitClient, functions: Collection[str] | None) -> list[Schema]:
+    """What a model is shown of the toolkit: these functions, or all."""
+    with toolkit.episode() as episode:
+        schemas = {schema["function"]["name"]: schema for schema in episode.schemas()}
+    for name in functions or ():
+        if name not in schemas:
+            raise ConfigError(unknown("function", name, schemas))
+    return [schema for name, schema in schemas.items() if functions is None or name in functions]
 
 
 def _load(picture: Picture, blobs: Blobs) -> Image.Image:

@@ -38,7 +38,7 @@ def add_results(run: RunFolder, summary: dict[str, Any]) -> None:
     lines = lines_of(questions)
     summary["table"] = table = [_entry(line, questions) for line in lines]
     summary["repeats"] = _repeats(list(questions.values()))
-    summary["notes"] = list(_notes(questions, summary))
+    summary["notes"] = [*_notes(questions, summary), *_checkpoint_notes(run)]
 
     headline: dict[str, float] = {"n": len(questions)}
     if table:
@@ -108,6 +108,15 @@ def _repeats(questions: list[Marked]) -> dict[str, Any] | None:
         ],
         "equal_rewards": scaled(estimate_mean(equal, images)),
     }
+
+
+def _checkpoint_notes(run: RunFolder) -> Iterator[str]:
+    info = run.info()
+    if info.get("schemas") and (run.config().get("policy") or {}).get("name") in ("local", "served"):
+        if not (trained := info.get("trained_schema_hash")):
+            yield f"{info['model']} has no schema hash, so the tools were not checked against its training."
+        elif trained != info["schema_hash"]:
+            yield f"{info['model']} was trained with other tool schemas than this run's."
 
 
 def _notes(questions: Mapping[str, Marked], summary: Mapping[str, Any]) -> Iterator[str]:

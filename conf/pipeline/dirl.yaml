@@ -1,0 +1,2 @@
+# Its settings are under `recipe`; see dirl.yaml in the folder above.
+_target_: toolshed.pipelines.dirl.Dirl
