@@ -11,3 +11,9 @@ listen: null
 
 # Stop after this long without a call. null: stay up until `toolshed down`.
 idle_minutes: null
+
+# The port of the episodes over HTTP. 0: one that the system picks.
+http_port: 0
+
+# An episode over HTTP that gets no request for this long is closed.
+episode_minutes: 15

@@ -41,6 +41,7 @@ def _export(argv: list[str]) -> int:
         timeout=args.timeout,
         include_code_executor=args.include_code_executor,
         extra_config={"project_name": args.trace_project, "experiment_name": args.trace_experiment},
+        path=args.output,
     )
     if args.output is None:
         sys.stdout.write(text)

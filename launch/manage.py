@@ -108,6 +108,7 @@ def describe_server(record: ServerRecord) -> str:
             f"  attach      cluster=existing cluster.server={record.name}, or get_toolkit({record.name!r})",
             f"  listens on  {place['host']}:{place['port']}",
             f"  tools.yaml  {record.tools_yaml_path}",
+            f"  over HTTP   {place['url']}, with {record.http_yaml_path}",
             f"  details     {record.connection_path}",
         ]
     return "\n".join([*lines, f"  log         {record.info()['log']}"])

@@ -85,3 +85,5 @@ class ServeConfig(Config):
     name: str = "toolshed_router"
     listen: str | None = None
     idle_minutes: float | None = None
+    http_port: int = 0
+    episode_minutes: float = 15.0

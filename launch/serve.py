@@ -76,6 +76,10 @@ def _check(settings: Settings) -> None:
         raise ConfigError("A server starts its own tools. Drop cluster.server and cluster.router_name.")
     if settings["idle_minutes"] is not None and not settings["idle_minutes"] > 0:
         raise ConfigError("idle_minutes must be above 0, or null for a server that stays up.")
+    if not 0 <= settings["http_port"] < 2**16:
+        raise ConfigError("http_port must be from 1 to 65535, or 0 for one that the system picks.")
+    if not settings["episode_minutes"] > 0:
+        raise ConfigError("episode_minutes must be above 0.")
     check_tools(settings["tools"])
 
 
@@ -92,7 +96,8 @@ def _clear(record: ServerRecord) -> None:
     """Let an earlier server of this name finish leaving, and make a new token."""
     if record.info():
         stop_server(record)
-    for path in (record.info_path, record.stopped_path, record.token_path, record.tools_yaml_path):
+    for_trainers = record.tools_yaml_path, record.http_yaml_path, record.http_token_path, record.agent_path
+    for path in (record.info_path, record.stopped_path, record.token_path, *for_trainers):
         path.unlink(missing_ok=True)
     token_environment(record.token_path)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hmac
 import os
 import pickle
 import signal
@@ -17,8 +18,9 @@ from toolshed.errors import StartError
 from toolshed.records.files import write_json
 from toolshed.runtime.addresses import token_environment
 from toolshed.runtime.config import NAMESPACE
-from toolshed.serving.record import ServerRecord
-from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
+from toolshed.serving.record import ServerRecord, write_token
+from toolshed.tool_spec import Schema
+from toolshed.tools_yaml import build_tools_yaml, openrlhf_agent, write_tools_yaml
 
 from .cli import guarded
 from .driver import open_toolkit
@@ -29,21 +31,27 @@ from .sweep import Outcome
 def host(settings: Settings) -> None:
     from toolshed.runtime.cluster import connect
     from toolshed.serving.gateway import Gateway
+    from toolshed.serving.http_server import EpisodeServer
 
     name, node = settings["name"], socket.gethostname()
     record = ServerRecord(name)
     listen = settings["listen"] or ("0.0.0.0" if settings["cluster"]["kind"] == "slurm" else "127.0.0.1")
+    # HTTP shows its token to the network, so it must not be the one that opens Ray and the gateway.
+    http_token = hmac.new(record.token(), b"http", "sha256").hexdigest()
     with (
         open_toolkit(settings, name) as toolkit,
         contextlib.closing(Gateway(name, NAMESPACE, record.token(), listen)) as gateway,
+        EpisodeServer(
+            toolkit, http_token, listen, settings["http_port"], settings["episode_minutes"] * 60
+        ) as http,
     ):
-        schemas = toolkit.export_openai_schemas(use_image_by_index=True)
-        write_tools_yaml(record.tools_yaml_path, build_tools_yaml(schemas, router_name=name))
+        write_token(record.http_token_path, http_token)
+        _write_for_trainers(record, toolkit.episode().schemas(), http.url)
         stop = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
         place = {"host": node if listen in ("0.0.0.0", "::") else listen, "port": gateway.port, "node": node}
         details = {"ray_address": connect(), "token_path": record.token_path, "version": __version__}
-        write_json(record.connection_path, place | details)
+        write_json(record.connection_path, place | details | {"url": http.url})
         print(f"The server {name!r} is ready on {place['host']}:{gateway.port}.", flush=True)
         ready_at, idle_minutes = time.monotonic(), settings["idle_minutes"]
         try:
@@ -53,6 +61,15 @@ def host(settings: Settings) -> None:
         finally:
             record.connection_path.unlink(missing_ok=True)
     print(f"The server {name!r} has stopped.", flush=True)
+
+
+def _write_for_trainers(record: ServerRecord, schemas: list[Schema], url: str) -> None:
+    far = {"url": url, "token_file": str(record.http_token_path)}
+    for path, place in ((record.tools_yaml_path, None), (record.http_yaml_path, far)):
+        write_tools_yaml(
+            path, build_tools_yaml(schemas, router_name=record.name, extra_config=place, path=path)
+        )
+    write_tools_yaml(record.agent_path, openrlhf_agent(record.http_yaml_path))
 
 
 def _is_idle(toolkit: Any, seconds: float, ready_at: float) -> bool:

@@ -46,7 +46,7 @@ class Rollouts:
     @classmethod
     def of(cls, toolkit: ToolkitClient, functions: Collection[str] | None = None, **settings: Any) -> Self:
         """Over a client that the caller has, with all of its functions or some."""
-        return cls(Tools(toolkit, None, None if functions is None else {f: f for f in functions}), **settings)
+        return cls(Tools.of(toolkit, functions), **settings)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **settings: Any) -> Self:

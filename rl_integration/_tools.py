@@ -76,6 +76,11 @@ class Tools:
                 ", ".join(changed),
             )
 
+    @classmethod
+    def of(cls, toolkit: ToolkitClient, functions: Collection[str] | None) -> Tools:
+        """Some of a toolkit's functions, or all, under their own names and schemas."""
+        return cls(toolkit, None, None if functions is None else {name: name for name in functions})
+
     def open(self, images: Sequence[Image], functions: Collection[str] | None = None) -> OfferedEpisode:
         for name in set(functions or ()) - set(self.targets):
             raise ConfigError(unknown("function", name, self.targets))

@@ -140,6 +140,11 @@ def verl_overrides(path: str | os.PathLike[str], limits: Limits | None = None) -
     ]
 
 
+def openrlhf_agent(path: str | os.PathLike[str]) -> str:
+    """The text of the agent file that goes with a `tools.yaml`."""
+    return f"from toolshed.integration.openrlhf import executor_for\nAgentExecutor = executor_for({str(path)!r})\n"
+
+
 def build_tools_yaml(
     schemas: Iterable[Schema],
     *,
@@ -187,10 +192,9 @@ def _heading(path: str) -> str:
     lines = [
         "For verl, add these overrides. Its defaults cut replies to 256 characters and drop parallel calls.",
         *(f"  {shlex.quote(override)}" for override in verl_overrides(path)),
-        "For OpenRLHF, set this variable and these flags, and leave out --data.apply_chat_template.",
-        f"  TOOLSHED_TOOLS_YAML={shlex.quote(path)}",
-        '  --train.agent_func_path "$(python -m toolshed.integration.openrlhf)"',
-        "  --data.max_images_per_prompt 16",
+        "For OpenRLHF, add --data.max_images_per_prompt 16, leave out --data.apply_chat_template,",
+        "and give --train.agent_func_path a .py file with these lines.",
+        *(f"  {line}" for line in openrlhf_agent(path).splitlines()),
     ]
     return "".join(f"# {part}\n" for line in lines for part in line.splitlines())
 

@@ -60,6 +60,22 @@ def decode(tree: Buffer, data: Buffer) -> Any:
         raise WireError(f"The message is malformed ({type(error).__name__}).") from None
 
 
+def dumps(value: Any) -> bytes:
+    """A message in one piece."""
+    return b"".join(encode(value))
+
+
+def loads(message: bytes) -> Any:
+    if (
+        len(message) < _HEADER.size
+        or sum(sizes := _HEADER.unpack_from(message)) != len(message) - _HEADER.size
+    ):
+        raise WireError("The message's length is not what its header says.")
+    _check_sizes(*sizes)
+    rest = memoryview(message)[_HEADER.size :]
+    return decode(rest[: sizes[0]], rest[sizes[0] :])
+
+
 def send(channel: socket.socket, chunks: list[Buffer]) -> None:
     for chunk in chunks:
         if len(chunk):

@@ -3,7 +3,9 @@
 server.json       what was started, and as which process or Slurm job
 connection.json   where it listens; there only while it is ready
 token             what a client must know
-tools.yaml        its functions, for trainers
+tools.yaml        its functions, for trainers that find it by name
+tools-http.yaml   the same, for trainers that reach it over HTTP, with the token in http-token
+agent.py          OpenRLHF's agent file for tools-http.yaml
 stopped           why it stopped
 """
 
@@ -45,6 +47,9 @@ class ServerRecord:
         self.connection_path = self.folder / "connection.json"
         self.token_path = self.folder / "token"
         self.tools_yaml_path = self.folder / "tools.yaml"
+        self.http_yaml_path = self.folder / "tools-http.yaml"
+        self.http_token_path = self.folder / "http-token"
+        self.agent_path = self.folder / "agent.py"
         self.stopped_path = self.folder / "stopped"
 
     @classmethod
@@ -116,6 +121,13 @@ class ServerRecord:
             return Health("stopped", "its process has ended")
         where = f"job {info['job']}" if "job" in info else f"process {info.get('pid')} on {info.get('host')}"
         return Health("ready" if connection else "starting", where)
+
+
+def write_token(path: Path, token: str) -> None:
+    """Replace the file with one that only this user can read."""
+    path.unlink(missing_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(token)
 
 
 def _read(path: Path) -> dict[str, Any]:

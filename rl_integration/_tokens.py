@@ -1,0 +1,37 @@
+"""What the adapters that handle tokens need to know of a processor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL.Image import Image
+
+from toolshed.agent import hermes
+from toolshed.errors import ConfigError
+
+
+def sees_images(processor: Any) -> bool:
+    return getattr(processor, "image_processor", None) is not None
+
+
+def chat_of(turns: Sequence[hermes.Turn], processor: Any) -> list[dict[str, Any]]:
+    """Turns as a chat template takes them. `processor` is a tokenizer, or None, for a text model."""
+    if sees_images(processor):
+        return hermes.to_chat(turns, str(getattr(processor, "image_token", "<image>")))
+    if images_of(turns):
+        raise ConfigError(
+            "The model takes no images. Use a vision-language model; or, if only the tools return images, "
+            "set `hide_tool_images: true` under `toolshed:` in tools.yaml."
+        )
+    return [{"role": role, "content": "".join(map(str, parts))} for role, parts in turns]
+
+
+def images_of(turns: Sequence[hermes.Turn]) -> list[Image]:
+    return [part for _, parts in turns for part in parts if isinstance(part, Image)]
+
+
+def media_ids(processor: Any) -> set[int]:
+    """The tokens that stand for pixels. One that the model writes itself has none, and would end training."""
+    found = (getattr(processor, f"{kind}_token_id", None) for kind in ("image", "video"))
+    return {token for token in found if token is not None}

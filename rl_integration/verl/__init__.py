@@ -1,0 +1,10 @@
+"""verl's side of the tools. docs/trainers.md has the overrides that switch it on.
+
+verl imports this when it loads `tools.yaml`, which registers the agent loop `toolshed_agent`.
+"""
+
+from ._loop import ToolshedAgentLoop
+from ._reward import compute_score
+from ._tools import ToolshedCodeTool, ToolshedMethodTool
+
+__all__ = ["ToolshedAgentLoop", "ToolshedCodeTool", "ToolshedMethodTool", "compute_score"]

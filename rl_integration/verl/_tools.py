@@ -1,0 +1,121 @@
+"""The classes that `tools.yaml` names. verl's own `tool_agent` loop calls them; `toolshed_agent` need not."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import uuid
+import weakref
+from types import SimpleNamespace
+from typing import Any
+
+from verl.tools.base_tool import BaseTool
+from verl.tools.schemas import ToolResponse
+
+from toolshed.errors import ToolFault
+from toolshed.tools_yaml import CODE_FUNCTION, Place, target_of
+
+from .._attempt import Attempt
+from .._rollouts import Rollouts
+from .._task import Task, read_prompt
+from .._tools import Tools, connect
+
+_REWARD = 0.1
+
+
+class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
+    """One function of a toolkit. All tools that get the same `agent_data` share one episode.
+
+    Making one connects to the toolkit, once for the process, so a wrong address stops verl as it starts.
+    """
+
+    def __init__(self, config: dict[str, Any], tool_schema: Any) -> None:
+        # verl's constructor does the same, and prints the schema in every worker.
+        self.config, self.tool_schema, self.name = config, tool_schema, tool_schema.function.name
+        self.place, self.target = Place.of(config), self._target()
+        self._instances: dict[str, SimpleNamespace] = {}
+        _rollouts(self.place, ((self.name, self.target),))
+
+    async def create(self, instance_id: str | None = None, **kwargs: Any) -> tuple[str, Any]:
+        instance_id = instance_id or uuid.uuid4().hex
+        self._instances[instance_id] = SimpleNamespace(calls=0, fault="")
+        return instance_id, ToolResponse()
+
+    async def execute(
+        self, instance_id: str, parameters: dict[str, Any], agent_data: Any = None, **kwargs: Any
+    ) -> tuple[Any, float, dict[str, Any]]:
+        """The reply, 0.1 for a call that worked, and its metrics. Without `agent_data`, `create` starts an episode."""
+        instance = self._instances.setdefault(instance_id, SimpleNamespace(calls=0, fault=""))
+        owner = instance if agent_data is None else agent_data
+        episodes = vars(owner).setdefault("_toolshed", {})
+        if self.place not in episodes:
+            episodes[self.place] = asyncio.ensure_future(self._begin(owner))
+        attempt: Attempt = await asyncio.shield(episodes[self.place])
+        reply = await attempt.call(self.name, parameters)
+        if reply is None:
+            instance.fault = attempt.fault
+            raise ToolFault(attempt.fault)
+        if reply.is_error:
+            return ToolResponse(text=f"Error: {reply.text}"), 0.0, {"error": reply.text}
+        instance.calls += 1
+        variables = [{"name": name, "value": f"${name}"} for name in reply.variables]
+        metrics = {"toolshed_calls": instance.calls, "function_name": self.target, "variables": variables}
+        images = {"image": reply.images} if reply.images else {}
+        return ToolResponse(text=reply.text, **images), _REWARD, metrics
+
+    async def calc_reward(self, instance_id: str, **kwargs: Any) -> float:
+        instance = self._instances.get(instance_id)
+        return min(_REWARD * instance.calls, 1.0) if instance else 0.0
+
+    async def release(self, instance_id: str, **kwargs: Any) -> None:
+        """Raises a call's fault. verl shows the model what `execute` raises, but ends a rollout for this."""
+        instance = self._instances.pop(instance_id, None)
+        for begun in getattr(instance, "_toolshed", {}).values():
+            (await begun).episode.inner.close()
+        if instance and instance.fault:
+            raise ToolFault(instance.fault)
+
+    def _target(self) -> str:
+        return target_of(self.config, self.name)
+
+    async def _begin(self, owner: Any) -> Attempt:
+        active = getattr(owner, "_active_tools", {}).values()
+        near = [tool for tool in active if isinstance(tool, ToolshedMethodTool) and tool.place == self.place]
+        targets = tuple((tool.name, tool.target) for tool in near) or None
+        rollouts = await asyncio.to_thread(_rollouts, self.place, targets, (self.name, self.target))
+        attempt = rollouts.begin(await asyncio.to_thread(_task, owner))
+        with contextlib.suppress(TypeError):  # verl has no hook for a trajectory's end
+            weakref.finalize(owner, attempt.episode.inner.close)
+        return attempt
+
+
+class ToolshedCodeTool(ToolshedMethodTool):
+    """`execute_python(code)`, in the sandbox, with the trajectory's variables and images."""
+
+    def _target(self) -> str:
+        return CODE_FUNCTION
+
+
+@functools.cache
+def _rollouts(
+    place: Place, targets: tuple[tuple[str, str], ...] | None, own: tuple[str, str] | None = None
+) -> Rollouts:
+    """Over the given functions, or else all. verl cuts the replies itself."""
+    toolkit = connect(place)
+    named = dict(targets) if targets else Tools(toolkit).targets | dict([own] if own else [])
+    return Rollouts(Tools(toolkit, [], named), limits={"max_reply_chars": None, "max_total_pixels": None})
+
+
+def _task(owner: Any) -> Task:
+    """The prompt's images at full size, and any that other tools have added since."""
+    shown = list(getattr(owner, "image_data", None) or ())
+    parts = [
+        part
+        for message in getattr(owner, "messages", None) or ()
+        if not isinstance(message.get("content"), str | None)
+        for part in message["content"]
+        if part["type"] == "image"
+    ]
+    whole = len(parts) == len(shown) and all(len(part) > 1 for part in parts)
+    return Task(read_prompt("", parts if whole else shown))
