@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -91,9 +92,12 @@ def test_a_wrong_key_stops_the_run_and_a_missing_one_prevents_it(server, overrid
 
 
 @pytest.mark.slow
-def test_the_command(server, overrides, tmp_path):
-    server.script = [Say("", [("calculator__add", {"a": 1, "b": 2})]), saving({"area": 3})]
-    subprocess.run([sys.executable, "-m", "toolshed.launch", "annotate", *overrides], check=True, timeout=300)
-    images = json.loads((tmp_path / "run" / "annotations.json").read_text())["images"]
-    assert [image["data"] for image in images] == [{"area": 3}] * 6
+def test_the_example_runs_the_command(server, overrides, tmp_path):
+    data = {"nearest": "cup", "distance_m": 3}
+    server.script = [Say("", [("calculator__add", {"a": 1, "b": 2})]), saving(data)]
+    example = Path(__file__).parents[2] / "examples/agent_annotation.py"
+    printed = subprocess.check_output([sys.executable, example, *overrides[1:4]], cwd=tmp_path, text=True)
+    assert f"5.png {data} after 2 calls" in printed
+    images = json.loads((tmp_path / "outputs/nearest/annotations.json").read_text())["images"]
+    assert [image["data"] for image in images] == [data] * 6
     assert "= 3" in server.seen[-1].replies[0]
