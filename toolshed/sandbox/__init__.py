@@ -1,4 +1,4 @@
-"""Python that nobody has read, run where it can do no harm. docs/code.md has the security model.
+"""Python that nobody has read, run where it can do no harm. docs/security.md has the security model.
 
 Outside: `session` drives one namespace, `launcher` starts the sandbox, `bridge` serves its tool calls.
 Inside: `server` forks a confined process per session, in which `interpreter` runs the code.

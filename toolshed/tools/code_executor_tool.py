@@ -49,11 +49,12 @@ class CodeExecutorTool(BaseTool):
         exclude_methods: Sequence[str] | None = None,
         exclude_behavior: ExcludeBehavior = "warn",
         *,
+        wording: str | None = None,
         sandbox: bool = True,
         share: Sequence[str] = (),
         **limits: Any,
     ) -> None:
-        super().__init__(no_output_image, no_output_vars, exclude_methods, exclude_behavior)
+        super().__init__(no_output_image, no_output_vars, exclude_methods, exclude_behavior, wording)
         self.router_name = router_name or os.environ.get("TOOLSHED_ROUTER_NAME", "toolshed_router")
         self.namespace = namespace or os.environ.get("TOOLSHED_NAMESPACE", "toolshed")
         self._toolkit: ToolkitClient | None = None
