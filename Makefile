@@ -21,7 +21,7 @@ lint: .venv/dev.installed
 	$(BIN)/mypy --strict $(SOURCE)
 
 # All benchmarks run even if one misses its target. One alone: make bench BENCHMARKS=pools
-BENCHMARKS ?= pools agents sandbox geometry eval_scaling eval_margin pick_and_place
+BENCHMARKS ?= pools rollouts dashboard web_runs agents sandbox geometry eval_scaling eval_margin pick_and_place dirl_tiny
 bench: .venv/dev.installed system-packages
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; \
