@@ -10,7 +10,7 @@ import itertools
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -81,8 +81,11 @@ class Log(Generic[T]):
         self._items.append(item)
         self.count += 1
 
+    def newest_first(self) -> Iterator[T]:
+        return reversed(self._items)
+
     def since(self, count: int) -> list[T]:
-        return list(itertools.islice(reversed(self._items), max(0, self.count - count)))[::-1]
+        return list(itertools.islice(self.newest_first(), max(0, self.count - count)))[::-1]
 
 
 class Feed:

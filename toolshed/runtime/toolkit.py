@@ -30,6 +30,7 @@ from toolshed.runtime.registry import Listing, Registry, find_actor, look_up
 from toolshed.runtime.worker import Broken, Recipe
 from toolshed.tool_manifest import get_tool_class
 
+_DASHBOARD = "/dashboard"  # after the toolkit's name
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
@@ -58,9 +59,11 @@ def start_toolkit(
     namespace: str = NAMESPACE,
     ray_address: str | None = None,
     detached: bool = False,
-    *,
+    dashboard: bool = False,
+    dashboard_port: int = 7001,
     placement_group: PlacementGroup | None = None,
     placement_group_size: int | str | None = None,
+    *,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Toolkit:
     """Start a pool for each tool, and return once all have loaded.
@@ -72,6 +75,8 @@ def start_toolkit(
         ray_address: The cluster to use. None joins one on this machine or starts a private one, and
             `local` always starts one. It is ignored when this process is connected already.
         detached: Keep the toolkit up after this process ends, until `shutdown_toolkit`.
+        dashboard: Serve the web app for as long as the toolkit runs, and print its link.
+        dashboard_port: The app's port on loopback; 0 picks a free one.
         placement_group: A placement group of your own to run the workers in.
         placement_group_size: A number of GPUs to reserve on one node, or `auto` for what the tools need.
         cache_dir: A disk cache for the tools that name none of their own.
@@ -86,6 +91,11 @@ def start_toolkit(
             f"A toolkit named {router_name!r} already runs in namespace {namespace!r}. Use it with "
             "get_toolkit, stop it with shutdown_toolkit, or choose another router_name."
         )
+    app = None
+    if dashboard:
+        from toolshed.web.dashboard_host import DashboardPlan
+
+        app = DashboardPlan(dashboard_port)
     placement = place(configs, placement_group, placement_group_size, detached)
     parts = _Parts(router_name, namespace, placement.group)
     shared = {"namespace": namespace, "num_cpus": 0, "max_restarts": -1, **near_caller()}
@@ -109,6 +119,8 @@ def start_toolkit(
         parts.registry = registry.remote(Listing(names, configs, placement.group))
         addresses.remember(router_name, namespace, address)
         _await_loading(parts.pools, configs)
+        if app is not None:
+            parts.dashboard = app.start(router_name, namespace, shared | {"name": router_name + _DASHBOARD})
         return Toolkit(router_name, namespace, parts, detached)
     except BaseException:
         parts.stop()
@@ -130,6 +142,7 @@ def shutdown_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE)
         return False
     parts = _Parts(router_name, namespace, listing.group)
     parts.pools, parts.registry = pools, find_actor(router_name, namespace)
+    parts.dashboard = find_actor(router_name + _DASHBOARD, namespace)
     parts.stop()
     return True
 
@@ -143,13 +156,18 @@ class _Parts:
         self._job = ray.get_runtime_context().get_worker_id()
         self.pools: dict[str, Any] = {}
         self.registry: Any = None
+        self.dashboard: Any = None
 
     def stop(self) -> None:
         pools, self.pools = list(self.pools.values()), {}
         registry, self.registry = self.registry, None
+        dashboard, self.dashboard = self.dashboard, None
         group, self._group = self._group, None
         if not ray.is_initialized() or ray.get_runtime_context().get_worker_id() != self._job:
             return  # the connection that these handles belong to is closed
+        if dashboard is not None:
+            ray.wait([dashboard.stop.remote()], timeout=5)  # so that its port is free on return
+            ray.kill(dashboard)
         if registry is not None and find_actor(*self._name) == registry:
             addresses.forget(*self._name)
             ray.kill(registry)
@@ -202,5 +220,6 @@ def _await_loading(pools: dict[str, Any], configs: dict[str, ToolConfig]) -> Non
             raise StartError(f"The pool of {name!r} did not start: {error}") from error
         if isinstance(loaded, Broken):
             hint = f"\nTo build its environment, run: toolshed env create {name}"
-            needs_one = configs[name].env_recipe and "ModuleNotFoundError" in loaded.cause
+            lacks_module = "ModuleNotFoundError" in loaded.cause or "MissingExtra" in loaded.cause
+            needs_one = configs[name].env_recipe and lacks_module
             raise StartError(f"The tool {name!r} did not load.\n{loaded.cause}{hint if needs_one else ''}")

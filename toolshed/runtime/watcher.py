@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+import uuid
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -24,6 +25,7 @@ class History:
     """What one pool has reported over all its lives, with times on this process's monotonic clock."""
 
     def __init__(self) -> None:
+        self.id = uuid.uuid4().hex[:8]
         self.ended: Log[Span] = Log(MOST_SPANS)
         self.open: list[Span] = []
         self.samples: Log[Sample] = Log(MOST_SAMPLES)

@@ -1,0 +1,90 @@
+"""What the dashboard says about each pool, and which of them holds the work up."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from toolshed.runtime.watcher import History
+
+#: The figures cover this much of the past.
+WINDOW_S = 10.0
+#: A queue that is shorter than this on average is no bottleneck.
+LEAST_QUEUE = 0.5
+_FULLY_BUSY = 0.7
+
+
+@dataclass(frozen=True)
+class Figures:
+    replicas: int  # those that have loaded
+    busy: float  # the share of their time spent running
+    queued: float  # the mean length of the queue
+    calls_per_s: float
+    wait_s: float | None  # None, as the shares below, if no call was answered
+    hits: float | None
+    merged: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: str
+    title: str
+    detail: str
+    bottleneck: str | None = None
+
+
+def figures(history: History, now: float) -> Figures:
+    since = now - WINDOW_S
+    samples = list(itertools.takewhile(lambda sample: sample.at > since, history.samples.newest_first()))
+    seconds = sum(sample.seconds for sample in samples) or WINDOW_S
+    calls = sum(sample.calls for sample in samples)
+    up = running = 0.0
+    for span in itertools.chain(history.open, history.ended.newest_first()):
+        end = now if span.end is None else span.end
+        if end <= since and span.state != "running":  # only a run can be logged later than it ended
+            break
+        if end > max(since, span.start) and span.state in ("available", "running"):
+            inside = end - max(since, span.start)
+            up += inside
+            running += inside * (1 - span.idle_s / (end - span.start)) if span.state == "running" else 0
+    return Figures(
+        replicas=sum(span.end is None and span.state in ("available", "running") for span in history.open),
+        busy=running / up if up else 0.0,
+        queued=sum(sample.queued * sample.seconds for sample in samples) / seconds,
+        calls_per_s=calls / seconds,
+        wait_s=sum(sample.waited_s for sample in samples) / calls if calls else None,
+        hits=sum(sample.hits for sample in samples) / calls if calls else None,
+        merged=sum(sample.merged for sample in samples) / calls if calls else None,
+    )
+
+
+def judge(tools: Mapping[str, Figures]) -> Verdict:
+    """Name the tool that callers lose most time waiting for: by Little's law, that with the longest queue."""
+    name = max(tools, key=lambda name: tools[name].queued)
+    worst = tools[name]
+    if worst.queued >= LEAST_QUEUE:
+        return Verdict("warn", f"{name} is the bottleneck", _reason(worst), name)
+    if down := [name for name, tool in tools.items() if not tool.replicas]:
+        return Verdict("bad", "Not every tool is up", f"No replica is ready for {', '.join(down)}.")
+    if not any(tool.calls_per_s or tool.busy for tool in tools.values()):
+        return Verdict("faint", "Idle", f"No tool has been called in the last {WINDOW_S:.0f} seconds.")
+    name = max(tools, key=lambda name: tools[name].busy)
+    return Verdict(
+        "good", "No bottleneck", f"Calls hardly queue. The busiest tool is {name}, at {tools[name].busy:.0%}."
+    )
+
+
+def _reason(tool: Figures) -> str:
+    queue = f"Its queue averages {tool.queued:,.1f} calls"
+    if not tool.replicas:
+        return f"{queue}, and no replica is ready."
+    if tool.wait_s is not None:
+        queue += (
+            f", which wait {tool.wait_s:.1f} s"
+            if tool.wait_s >= 1
+            else f", which wait {tool.wait_s * 1000:.0f} ms"
+        )
+    replicas = "its replica is" if tool.replicas == 1 else f"its {tool.replicas} replicas are"
+    advice = " Raise its num_actors or max_actors." if tool.busy >= _FULLY_BUSY else ""
+    return f"{queue}, and {replicas} {tool.busy:.0%} busy.{advice}"
