@@ -176,7 +176,8 @@ def _require_key(config: DictConfig, key: str, must_exist: bool) -> None:
     parts = key.replace("[", ".").replace("]", "").split(".")
     node: Any = OmegaConf.to_container(config)
     for depth, part in enumerate(parts):
-        if not must_exist and (parts[0], depth) in (("cluster", 1), ("tools", 2)):
+        in_data = (parts[0], depth, parts[2:3]) == ("recipe", 3, ["data"])
+        if not must_exist and (in_data or (parts[0], depth) in (("cluster", 1), ("tools", 2))):
             return
         if isinstance(node, list):
             node = {str(index): item for index, item in enumerate(node)}

@@ -63,7 +63,7 @@ class Training(pydantic.BaseModel, frozen=True):
         }
         lines = [f"  {kind}: {', '.join(sorted(names))}" for kind, names in kinds.items() if names]
         raise ConfigError(
-            f"{model} was trained with the tool schemas {self.schema_hash}, and these are {now.schema_hash}:\n"
+            f"{model} was trained with the tool schemas {self.schema_hash}; these are {now.schema_hash}:\n"
             + "\n".join(lines or ["  their order differs"])
             + f"\n{advice}"
         )
