@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +11,13 @@ import rich.box
 import rich.console
 import rich.table
 
-from toolshed.records import Record, RunFolder
-from toolshed.records.report import Card, Stat, Table, write_report
+from toolshed.records import RunFolder
+from toolshed.records.cards import OBJECT_COLUMNS, annotation_card, object_row
+from toolshed.records.cards import is_unsaved as is_unsaved
+from toolshed.records.report import Stat, Table, write_report
 
 from ..runner_progress import printable
-from .chain import Found
 
-_COLUMNS = ("Object", "Score", "Distance (m)", "Size (m)")
 _ROWS_PRINTED = 20
 _STATS = {
     "objects": "Objects",
@@ -46,11 +45,6 @@ def count_unsaved(run: RunFolder, summary: dict[str, Any]) -> None:
         summary["exit_code"] = 1
 
 
-def is_unsaved(record: Record) -> bool:
-    """Whether a model ended its episode without saving any data."""
-    return record["status"] == "ok" and record["output"].get("data", True) is None
-
-
 def write_page(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[str]) -> None:
     figures = summary["headline"]
     stats = [
@@ -63,7 +57,7 @@ def write_page(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[str])
         Table("Objects by label", ("Label", "Count"), list(summary.get("labels", {}).items()), folded=True),
         Table("Models", ("Tool", "Version"), [(name, tools[name]["version"]) for name in tools], folded=True),
     ]
-    cards = map(_card, run.sorted_records())
+    cards = map(annotation_card, run.sorted_records())
     shown = [table for table in tables if table.rows]
     write_report(run, "Annotations", summary, cards, stats=stats, tables=shown, notes=notes)
 
@@ -76,9 +70,9 @@ def print_findings(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[s
         header: Sequence[str] = ("Object", "Count")
         rows = [[label, f"{count:,}"] for label, count in summary["labels"].items()]
     else:
-        header = ("Image", *_COLUMNS)
+        header = ("Image", *OBJECT_COLUMNS)
         done = (record for record in run.sorted_records() if record["status"] == "ok")
-        rows = [[one["id"], *_row(found)] for one in done for found in one["output"].get("objects", ())]
+        rows = [[one["id"], *object_row(found)] for one in done for found in one["output"].get("objects", ())]
     for name in header:
         table.add_column(name, overflow="fold", justify="left" if name in ("Image", "Object") else "right")
     for row in itertools.islice(rows, _ROWS_PRINTED):
@@ -93,52 +87,3 @@ def print_findings(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[s
         )
     for line in (*lines, *notes, f"Report: {run.path / 'report.html'}"):
         console.print(printable(line), soft_wrap=True)
-
-
-def _card(record: Record) -> Card:
-    name, given, output = record["id"], record["input"], record["output"]
-    if record["status"] != "ok":
-        state = record["status"].replace("_", " ")
-        picture = next(iter(record["images"]), None)
-        return Card(
-            name, record["error"][:300], state, "bad", picture, facets={"Result": state}, record=record
-        )
-    fields: dict[str, object] = {"Size": f"{given['width']} × {given['height']} px"}
-    if "objects" not in output:
-        state = "nothing saved" if is_unsaved(record) else "saved"
-        fields |= {"Data": json.dumps(output["data"], indent=2, ensure_ascii=False)}
-        return Card(
-            name,
-            str(output.get("response") or "")[:200],
-            state,
-            "warn" if is_unsaved(record) else "good",
-            record["images"][0],
-            facets={"Result": state},
-            fields=fields | {"Stopped": record.get("stop_reason")},
-            record=record,
-        )
-    objects = output["objects"]
-    labels = Counter(found["label"] for found in objects)
-    state = "nothing found" if not objects else "2D only" if output["only_2d"] else "3D"
-    remarks = [f"{found['label']}: {found['note']}" for found in objects if "note" in found]
-    return Card(
-        name,
-        ", ".join(label if count == 1 else f"{label} × {count}" for label, count in labels.items()),
-        state,
-        "good" if state == "3D" else "",
-        output["overlay"],
-        facets={"Result": state, "Label": list(labels)},
-        fields=fields | {"Depth": output["depth"] or "none"},
-        table=Table("Objects", _COLUMNS, list(map(_row, objects)), " ".join(remarks)) if objects else None,
-        record=record,
-    )
-
-
-def _row(found: Found) -> list[str]:
-    score = "–" if found["score"] is None else f"{found['score']:.2f}"
-    if (box := found["box_3d"]) is None:
-        return [found["label"], score, "–", "–"]
-    sides = " × ".join(f"{side:.2f}" for side in box["extent"]) + (
-        " (degenerate)" if box["degenerate"] else ""
-    )
-    return [found["label"], score, f"{box['distance']:.2f}", sides]

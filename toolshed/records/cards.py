@@ -1,0 +1,169 @@
+"""A record as a card, for its run's report and for the web app."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from PIL import Image
+
+from toolshed.records.report import Card, Mark, Table, Tone
+from toolshed.records.shapes import ImageRef, Record
+from toolshed.scoring import read_prediction, read_truth
+from toolshed.scoring.coordinates import read_points
+from toolshed.scoring.regions import hull_outline
+
+Store = Callable[[Image.Image], ImageRef]
+
+OBJECT_COLUMNS = ("Object", "Score", "Distance (m)", "Size (m)")
+_TRUTH, _PREDICTION, _MENTIONED = "#22c55e", "#e11dc8", "#0ea5e9"
+_MAX_MENTIONED = 8
+_GRIPPER = (3, 1, 0, 2, 4)  # tip, base, centre, base, tip
+_FAILURES = {"fault": "fault", "error": "error", "bad_input": "bad input"}
+
+
+def question_card(record: Record, store: Store) -> Card:
+    """An evaluation's sample or a trainer's rollout. `store` keeps a mask where the page can get it."""
+    asked = record["input"]
+    question = asked["question"].replace("<image>", "").strip()
+    outcome, badge, tone = _outcome(record)
+    truth = "the green mask" if asked["task"] == "point_in_mask" else asked["ground_truth"]
+    fields = {"Question": question, "Truth": truth}
+    facets: dict[str, Any] = {
+        key.title(): asked[key] for key in ("benchmark", "type", "task") if key in asked
+    }
+    facets["Outcome"] = outcome
+    caption = " ".join(question.split())[:160]
+    if record["status"] == "ok":
+        fields["Answer"] = record["output"]["answer"][:2000] or "none"
+        if asked["task"] in ("choice", "yes_no"):  # which have nothing to draw
+            caption = f"Truth {truth[:20]}, answer {fields['Answer'][:20]}. {caption}"
+        facets["Stop"] = str(record["stop_reason"]).replace("_", " ")
+        facets["Calls"] = sorted({call["outcome"] for call in record["calls"]})
+    return Card(
+        title=record["id"],
+        caption=caption,
+        badge=badge,
+        tone=tone,
+        image=next(iter(record["images"]), None),
+        marks=list(_marks(record, store)),
+        facets=facets,
+        fields=fields,
+        table=_metrics(record) if record["status"] == "ok" else None,
+        record=record,
+    )
+
+
+def _outcome(record: Record) -> tuple[str, str, Tone]:
+    """The filter's value, the badge and its tone."""
+    if record["status"] != "ok":
+        return _FAILURES[record["status"]], _FAILURES[record["status"]], "bad"
+    scores = record["scores"]
+    if "passed" not in scores:  # a rollout is there for its reward
+        return "ok", "", ""
+    if not scores["readable"]:
+        return "unreadable", "unreadable", "warn"
+    word = "right" if scores["passed"] else "wrong"
+    graded = f"MACE {scores['mace']:.0f}" if "mace" in scores else f"IoU {100 * scores['reward']:.0f}"
+    return word, word if "correct" in scores else graded, "good" if scores["passed"] else "bad"
+
+
+def _metrics(record: Any) -> Table:
+    variants = [record["scores"]]
+    if record.get("published_scores", record["scores"]) != record["scores"]:
+        variants.append(record["published_scores"])
+
+    def shown(value: float) -> str:
+        return ("yes" if value else "no") if isinstance(value, bool) else f"{value:.3f}"
+
+    names = [name for name in variants[0] if name not in ("readable", "passed", "first_character")]
+    rows = [
+        [label, *(shown(scores[name]) for name in names)]
+        for label, scores in zip(("corrected", "published"), variants, strict=False)
+    ]
+    return Table("Scores", ["", *names], rows)
+
+
+def _marks(record: Record, store: Store) -> Iterator[Mark]:
+    task = record["input"]["task"]
+    if task == "point_in_mask":
+        mask = Image.fromarray(read_truth(task, record["input"]["ground_truth"]))
+        yield Mark("mask", color=_TRUTH, label="truth", image=store(mask))
+    else:
+        yield from _shapes(task, read_truth(task, record["input"]["ground_truth"]), _TRUTH, "truth")
+    mentioned = [p for p in read_points(record["input"]["question"]) if min(p) > 0 and max(p) < 1]
+    if 0 < len(mentioned) <= _MAX_MENTIONED:
+        yield Mark("points", mentioned, _MENTIONED, "in the question")
+    predicted = read_prediction(task, record["output"].get("response"))
+    if predicted is not None and task.startswith("point_"):
+        yield Mark("points", [predicted], _PREDICTION, "prediction")
+    elif predicted is not None:
+        yield from _shapes(task, predicted, _PREDICTION, "prediction")
+
+
+def _shapes(task: str, value: Any, color: str, label: str) -> Iterator[Mark]:
+    if task == "grasp":
+        yield Mark("line", [value[index] for index in _GRIPPER], color, label)
+        yield Mark("points", value[:1], color, label)
+    elif task in ("boxes", "pose", "point_in_hull"):
+        for points in value if task == "boxes" else [value]:
+            outline = hull_outline(points)
+            yield Mark("polygon" if len(outline) > 1 else "points", outline, color, label)
+
+
+def is_unsaved(record: Record) -> bool:
+    """Whether a model ended its episode without saving any data."""
+    return record["status"] == "ok" and record["output"].get("data", True) is None
+
+
+def annotation_card(record: Record) -> Card:
+    name, given, output = record["id"], record["input"], record["output"]
+    if record["status"] != "ok":
+        state = record["status"].replace("_", " ")
+        picture = next(iter(record["images"]), None)
+        return Card(
+            name, record["error"][:300], state, "bad", picture, facets={"Result": state}, record=record
+        )
+    fields: dict[str, object] = {"Size": f"{given['width']} × {given['height']} px"}
+    if "objects" not in output:
+        state = "nothing saved" if is_unsaved(record) else "saved"
+        fields |= {"Data": json.dumps(output["data"], indent=2, ensure_ascii=False)}
+        return Card(
+            name,
+            str(output.get("response") or "")[:200],
+            state,
+            "warn" if is_unsaved(record) else "good",
+            record["images"][0],
+            facets={"Result": state},
+            fields=fields | {"Stopped": record.get("stop_reason")},
+            record=record,
+        )
+    objects = output["objects"]
+    labels = Counter(found["label"] for found in objects)
+    state = "nothing found" if not objects else "2D only" if output["only_2d"] else "3D"
+    remarks = [f"{found['label']}: {found['note']}" for found in objects if "note" in found]
+    return Card(
+        name,
+        ", ".join(label if count == 1 else f"{label} × {count}" for label, count in labels.items()),
+        state,
+        "good" if state == "3D" else "",
+        output["overlay"],
+        facets={"Result": state, "Label": list(labels)},
+        fields=fields | {"Depth": output["depth"] or "none"},
+        table=Table("Objects", OBJECT_COLUMNS, list(map(object_row, objects)), " ".join(remarks))
+        if objects
+        else None,
+        record=record,
+    )
+
+
+def object_row(found: Mapping[str, Any]) -> list[str]:
+    score = "–" if found["score"] is None else f"{found['score']:.2f}"
+    if (box := found["box_3d"]) is None:
+        return [found["label"], score, "–", "–"]
+    sides = " × ".join(f"{side:.2f}" for side in box["extent"]) + (
+        " (degenerate)" if box["degenerate"] else ""
+    )
+    return [found["label"], score, f"{box['distance']:.2f}", sides]
