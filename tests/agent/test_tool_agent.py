@@ -177,6 +177,9 @@ def test_a_session_carries_on_after_its_limit_and_after_a_fault(toolkit):
         agent.get_response("s")
     assert agent.get_response("s")["response"] == "Done"
     assert [message.text for message in session.messages if message.role == "tool"] == ["nothing", "moved"]
+    (fault,) = session.get_history()["faults"]
+    assert (fault["name"], fault["arguments"]) == ("scene.fail", {"fault": True})
+    assert "unplugged" in fault["error"] and session.messages[fault["position"]].text == "Done"
 
 
 def test_a_tracer_records_each_response_and_each_fault(toolkit, tmp_path):
@@ -191,6 +194,7 @@ def test_a_tracer_records_each_response_and_each_fault(toolkit, tmp_path):
     assert [recorder.run.blobs.open(image).width for image in answered["images"]] == [40, 20, 30]
     assert answered["calls"][0]["images"] == [1, 2]
     assert (failed["status"], failed["input"]["question"], len(failed["images"])) == ("fault", "Again", 3)
+    assert [(each["name"], each["outcome"]) for each in failed["calls"]] == [("scene.fail", "fault")]
 
 
 def test_an_agent_without_a_toolkit_takes_any_kind_of_image(tmp_path):

@@ -16,6 +16,7 @@ from toolshed.agent.providers.base import ContextFull, Provider
 from toolshed.agent.steps import Reporter
 from toolshed.agent.trajectory import StopReason, Trajectory
 from toolshed.agent_step_types import StepCallback
+from toolshed.records import redact_text
 
 if TYPE_CHECKING:
     from toolshed.runtime.episode import Episode
@@ -53,6 +54,7 @@ class Rollout:
         options: Passed to the provider with each turn, such as `temperature` or `seed`.
         hide_tool_images: Keep the tools' images from the model.
         on_step: Called, and awaited if it is async, with each step.
+        on_message: Called with each turn and each reply as it comes, so replies may be out of order.
         until: Asked after each turn's calls; True ends the episode with the reason `done`.
     """
 
@@ -66,6 +68,7 @@ class Rollout:
         options: Mapping[str, Any] | None = None,
         hide_tool_images: bool = False,
         on_step: StepCallback | None = None,
+        on_message: Callable[[Message], object] = lambda message: None,
         until: Callable[[], bool] | None = None,
     ) -> None:
         self.trajectory = Trajectory(list(messages), len(messages), provider.model)
@@ -75,6 +78,7 @@ class Rollout:
         self._options = options or {}
         self._hide_tool_images = hide_tool_images
         self._report = Reporter(on_step)
+        self._on_message = on_message
         self._until = until
         self._shown: list[Message] = []  # the messages as the model gets them
         self._pixels = 0
@@ -109,6 +113,7 @@ class Rollout:
         trajectory.model = self._provider.model  # some providers learn it from their server
         self._report.iteration += 1
         last = self._report.iteration >= limits.max_turns
+        self._on_message(turn)
         await self._report.decided(turn)
 
         stop: StopReason | None = None
@@ -142,7 +147,7 @@ class Rollout:
     async def _answer_calls(self, turn: Message, not_run: str | None) -> None:
         """Add the turn and its replies. The episode makes a call wait for the variables that it uses."""
         await self._report.executing(turn)
-        limit = self._limits.max_calls_per_turn
+        limit, started_at = self._limits.max_calls_per_turn, time.time()
         too_many = f"a turn may make at most {limit} calls. Send it again in the next turn"
         tasks = [
             asyncio.create_task(self._reply(call, not_run or (too_many if index >= limit else None)))
@@ -156,10 +161,11 @@ class Rollout:
             raise
         finally:
             replies = [t.result() for t in tasks if t.done() and not t.cancelled() and not t.exception()]
-            for task in tasks:
-                task.cancel()
+            for call, task in zip(turn.tool_calls, tasks, strict=True):
+                if task.cancel() or task.cancelled() or task.exception():
+                    self.trajectory.unanswered.append(_unanswered(call, task, started_at))
             if len(replies) < len(tasks):
-                # A fault is never shown, so its call is forgotten, with those that it may have spoilt.
+                # A fault is never shown, so the model forgets its call, and those that it may have spoilt.
                 replies = [reply for reply in replies if reply.outcome != "bad_call"]
                 answered = [reply.call for reply in replies if reply.call]
                 turn = dataclasses.replace(turn, tool_calls=answered, native=None)
@@ -177,7 +183,15 @@ class Rollout:
             reply.variables = tuple(variables) if self._episode.enable_variables else ()
             reply.images = await asyncio.to_thread(lambda: list(result.image)) if images else []
             reply.outcome, reply.info = result.outcome, result.info
-        return dataclasses.replace(reply, ended_at=time.time())
+        reply = dataclasses.replace(reply, ended_at=time.time())
+        self._on_message(reply)
+        return reply
+
+
+def _unanswered(call: ToolCall, task: asyncio.Task[Message], started_at: float) -> Message:
+    error = task.exception() if task.done() and not task.cancelled() else None
+    text = redact_text(str(error)) if error else "Stopped before it answered. It may still have run."
+    return Message("tool", text, call=call, outcome="fault", started_at=started_at, ended_at=time.time())
 
 
 def _clip(text: str, limit: int | None) -> str:

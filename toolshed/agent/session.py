@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +18,7 @@ from toolshed.errors import InputError
 from toolshed.images import load_image
 
 if TYPE_CHECKING:
+    from toolshed.agent.trajectory import Trajectory
     from toolshed.runtime.episode import Episode
 
 ImageLike = Image.Image | np.ndarray[Any, Any] | str | os.PathLike[str] | bytes
@@ -37,6 +39,7 @@ class ConversationSession:
     ) -> None:
         self.session_id = session_id
         self.messages: list[Message] = []
+        self._faults: list[dict[str, Any]] = []
         self._open_episode = open_episode
         self._unseen = _as_images(initial_images)
         self.episode = open_episode()
@@ -73,9 +76,25 @@ class ConversationSession:
         self.messages.insert(0, Message("system", text))
 
     def get_history(self) -> dict[str, Any]:
-        """`session_id`, `num_images`, and `messages` as JSON in the layout of Chat Completions."""
+        """`session_id`, `num_images`, and `messages` as JSON in the layout of Chat Completions.
+
+        If a fault or a stop has cut calls short, which the model never sees, they are in `faults`: each
+        with its `name`, `arguments`, `error`, and `position`, the number of messages before it.
+        """
         messages = [_entry(message) for message in self.messages]
-        return {"session_id": self.session_id, "messages": messages, "num_images": self.episode.num_images}
+        history = {"session_id": self.session_id, "messages": messages, "num_images": self.episode.num_images}
+        return history | ({"faults": copy.deepcopy(self._faults)} if self._faults else {})
+
+    def _take(self, trajectory: Trajectory) -> None:
+        """Add a response's messages, ahead of any that were added while it was being made."""
+        start = trajectory.prompt_length
+        self.messages[start:start] = trajectory.messages[start:]
+        self._faults += [
+            {"name": reply.call.name, "arguments": reply.call.arguments, "error": reply.text}
+            | {"position": len(trajectory.messages)}
+            for reply in trajectory.unanswered
+            if reply.call
+        ]
 
     def store_variables(self, variables: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
         """Store a dict of values, or the `[{"name", "value"}]` list of `ToolResult.to_dict`."""
@@ -97,6 +116,7 @@ class ConversationSession:
     def clear(self) -> None:
         """Forget the messages, and free the images and variables."""
         self.episode.close()
+        self._faults = []
         self.messages, self._unseen, self.episode = [], [], self._open_episode()
 
 

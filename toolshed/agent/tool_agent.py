@@ -186,7 +186,7 @@ class ToolAgent:
 
         Raises:
             ToolFault: A tool's or the provider's machinery failed. The session keeps the calls that were
-                answered, and calling again carries on from there.
+                answered, lists the others in its history's `faults`, and calling again carries on.
         """
         session = self._session(session_id)
         limits = dataclasses.replace(self.limits, max_turns=max_iterations)
@@ -245,8 +245,8 @@ class ToolAgent:
             record["error"] = redact_text(f"{type(error).__name__}: {error}")
             raise
         finally:
-            start = trajectory.prompt_length
-            history[start:start] = trajectory.messages[start:]  # ahead of any that were added meanwhile
+            if session.messages is history:  # or it was cleared meanwhile
+                session._take(trajectory)
             if (tracer := self.tracer) is not None:
                 asked = [message.text for message in trajectory.messages if message.role == "user"]
                 record["input"] = {"session_id": session.session_id, "question": asked[-1]}

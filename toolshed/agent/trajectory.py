@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from PIL.Image import Image
@@ -32,6 +32,8 @@ class Trajectory:
     prompt_length: int
     model: str = ""
     stop_reason: StopReason | None = None  # None until it has ended, and after an error
+    #: The calls that a fault or a stop cut short, each with the cause. They are not among the `messages`.
+    unanswered: list[Message] = field(default_factory=list)
 
     @property
     def turns(self) -> list[Message]:
@@ -68,7 +70,7 @@ class Trajectory:
         ]
         turns: list[dict[str, Any]] = []
         calls: list[dict[str, Any]] = []
-        for message in self.messages[self.prompt_length :]:
+        for message in (*self.messages[self.prompt_length :], *self.unanswered):
             entry = {"text": message.text, "started_at": message.started_at, "ended_at": message.ended_at}
             if message.call is None:
                 reasoning = {"reasoning": message.reasoning} if message.reasoning else {}
@@ -76,7 +78,8 @@ class Trajectory:
             else:
                 calls.append(
                     {"id": message.call.id, "name": message.call.name, "arguments": message.call.arguments}
-                    | {"turn": len(turns) - 1, "outcome": message.outcome, **entry}
+                    | ({} if message.outcome == "fault" else {"turn": len(turns) - 1})
+                    | {"outcome": message.outcome, **entry}
                     | {"variables": list(message.variables), "images": _positions(message, known, taken)}
                     | asdict(message.info or CallInfo(attempts=0))
                 )
