@@ -279,6 +279,7 @@ def test_a_value_lost_with_its_node_is_made_again(programs, tmp_path):
             print(toolkit.fake.total(made.handle("cloud")).value, toolkit.fake.cloud(3, log=log).info.source)
         """,
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_health_check_period_ms="200",  # so that Ray misses the node sooner
         LOG=str(tmp_path / "log"),
     )
     assert "300000.0 cache\n" in output

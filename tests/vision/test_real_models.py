@@ -16,6 +16,8 @@ from toolshed.tools.bounding_box import BoundingBoxTool
 from toolshed.tools.detector import DetectorTool
 from toolshed.tools.sam2 import Sam2SegmentationTool
 
+SAM2 = "facebook/sam2.1-hiera-tiny"
+
 
 @pytest.fixture(scope="module")
 def photo():
@@ -96,7 +98,7 @@ def test_sam2_refuses_bad_prompts(vision_toolkit, photo, method, arguments, advi
 
 @pytest.mark.slow
 def test_a_batch_of_images_gives_each_its_own_mask(photo):
-    tool = Sam2SegmentationTool("facebook/sam2.1-hiera-tiny")
+    tool = Sam2SegmentationTool(SAM2)
     calls = [
         ("segment_from_point", {"image": photo, "x": 0.8, "y": 0.45}),
         ("segment_from_point", {"image": photo.transpose(Image.FLIP_LEFT_RIGHT), "x": 0.2, "y": 0.45}),
@@ -109,11 +111,25 @@ def test_a_batch_of_images_gives_each_its_own_mask(photo):
 
 
 @pytest.mark.slow
-def test_bfloat16_finds_the_same_motorcycle(photo):
+def test_bfloat16_finds_the_same_motorcycle(photo, monkeypatch):
+    """Most CPUs emulate bfloat16 products very slowly, so they are summed in float32, as a GPU sums them."""
+    import torch
+
+    def widened(function):
+        def run(*args, **options):
+            if {each.dtype for each in args if torch.is_tensor(each)} != {torch.bfloat16}:
+                return function(*args, **options)  # which refuses mixed types
+            products.append(function)
+            return function(
+                *(each.float() if torch.is_tensor(each) else each for each in args), **options
+            ).bfloat16()
+
+        return run
+
+    products = []
+    for name in ("linear", "conv2d", "scaled_dot_product_attention"):
+        monkeypatch.setattr(torch.nn.functional, name, widened(getattr(torch.nn.functional, name)))
     found = call(DetectorTool(dtype="bfloat16"), "detect_boxes", image=photo, obj_name="motorcycle").value
-    sam2 = Sam2SegmentationTool("facebook/sam2.1-hiera-tiny", dtype="bfloat16")
-    assert (
-        80_000
-        < call(sam2, "segment_from_box", image=photo, box=found[0]["box"]).value["mask"].sum()
-        < 100_000
-    )
+    sam2 = Sam2SegmentationTool(SAM2, dtype="bfloat16")
+    mask = call(sam2, "segment_from_box", image=photo, box=found[0]["box"]).value["mask"]
+    assert 80_000 < mask.sum() < 100_000 and len(set(products)) == 3
