@@ -1,4 +1,4 @@
-# A transformers image-text model in the pipeline's own process, one turn at a time.
+# A transformers image-text model in the pipeline's own process.
 _target_: toolshed.agent.providers.local.LocalProvider
 name: local
 model: Qwen/Qwen2.5-VL-3B-Instruct # a hub id or a folder
@@ -9,3 +9,4 @@ temperature: 0.0
 tools_prompt: null # your own text about the tools, with {tools} where the schemas go
 options: {} # top_p, top_k, repetition_penalty, seed, stop
 processor_options: {} # such as {max_pixels: 262144}
+batch_size: 1 # waiting turns that are generated together

@@ -15,6 +15,7 @@ from PIL.Image import Image
 
 from toolshed.agent.messages import Message, Native, Role, ToolCall, valid_text
 from toolshed.errors import ConfigError
+from toolshed.images import to_rgb
 from toolshed.tool_spec import Schema
 
 TOOLS_PROMPT = """# Tools
@@ -94,6 +95,21 @@ def render(
             else:
                 merged.append(part)
     return turns
+
+
+def to_chat(turns: Sequence[Turn], image_token: str) -> list[dict[str, Any]]:
+    """Turns as a transformers processor takes them.
+
+    Args:
+        image_token: The processor's. In text it would pass for a missing image, so there it is broken up.
+    """
+
+    def content(part: str | Image) -> dict[str, Any]:
+        if isinstance(part, str):
+            return {"type": "text", "text": part.replace(image_token, f"{image_token[0]} {image_token[1:]}")}
+        return {"type": "image", "image": to_rgb(part)}
+
+    return [{"role": role, "content": [content(part) for part in parts]} for role, parts in turns]
 
 
 def parse(text: str, names: Container[str] = ()) -> Message:

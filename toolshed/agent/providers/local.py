@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import threading
+import queue
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolshed.agent import hermes
-from toolshed.agent.messages import Message, Usage
+from toolshed.agent.messages import Finish, Message, Usage
 from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, check_numbers
 from toolshed.errors import ConfigError, StartError, unknown
-from toolshed.images import to_rgb
 from toolshed.tool_spec import Schema
 from toolshed.tools.invoke import breaks_worker
 from toolshed.tools.models import Pretrained, dtype_name, pick_device
@@ -20,8 +20,16 @@ from toolshed.tools.models import Pretrained, dtype_name, pick_device
 _OPTIONS = ("max_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")
 
 
+@dataclass(eq=False)
+class _Job:
+    turns: list[hermes.Turn]
+    options: dict[str, Any]
+    result: concurrent.futures.Future[Message] = field(default_factory=concurrent.futures.Future)
+    abandoned: bool = False
+
+
 class LocalProvider(Provider):
-    """Calls are Hermes text. Weights load at the first turn, and turns run one at a time.
+    """Calls are Hermes text. Weights load at the first turn, and batches of turns run one at a time.
 
     Args:
         model: A hub id or a folder.
@@ -32,6 +40,8 @@ class LocalProvider(Provider):
         tools_prompt: The text about the tools, with `{tools}` where the schemas go.
         options: `top_p`, `top_k`, `repetition_penalty`, `seed` or `stop`, for every turn.
         processor_options: Passed to the processor when it loads, such as `max_pixels`.
+        batch_size: The most waiting turns that are generated together. Only turns with the same options
+            are, so a sampled turn with a seed of its own runs alone, and stays repeatable.
     """
 
     name = "local"
@@ -47,8 +57,12 @@ class LocalProvider(Provider):
         tools_prompt: str = hermes.TOOLS_PROMPT,
         options: Mapping[str, Any] | None = None,
         processor_options: Mapping[str, Any] | None = None,
+        batch_size: int = 1,
     ) -> None:
         check_numbers(max_tokens=max_tokens, temperature=temperature)
+        if type(batch_size) is not int or batch_size < 1:
+            raise ConfigError(f"batch_size must be a whole number from 1, not {batch_size!r}.")
+        self.batch_size = batch_size
         self.model = model
         self.tools_prompt = hermes.checked_template(tools_prompt)
         self.options = _checked({"max_tokens": max_tokens, "temperature": temperature, **(options or {})})
@@ -56,6 +70,8 @@ class LocalProvider(Provider):
         self._processor_options = dict(processor_options or {})
         self._loaded: Pretrained | None = None
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "toolshed-model")
+        self._arrived: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._waiting: list[_Job] = []  # the thread's own
 
     def close(self) -> None:
         self._loaded = None
@@ -63,17 +79,19 @@ class LocalProvider(Provider):
     async def generate(
         self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
     ) -> Message:
-        turns = hermes.render(messages, tools, self.tools_prompt)
-        abandoned = threading.Event()
-        job = self._thread.submit(self._generate, turns, self.options | _checked(options), abandoned)
+        job = _Job(hermes.render(messages, tools, self.tools_prompt), self.options | _checked(options))
+        if not job.options["temperature"]:
+            job.options.pop("seed", None)
+        self._arrived.put(job)
+        self._thread.submit(self._run_next_batch)
         try:
-            return await asyncio.wrap_future(job)
+            return await asyncio.wrap_future(job.result)
         except Exception as error:
             if breaks_worker(error):
                 raise ProviderFault(f"{self.model} failed: {error}") from error
             raise
         finally:
-            abandoned.set()
+            job.abandoned = True
 
     def _load(self) -> Pretrained:
         if self._loaded is None:
@@ -92,25 +110,44 @@ class LocalProvider(Provider):
             self._loaded = loaded
         return self._loaded
 
-    def _generate(
-        self, turns: list[hermes.Turn], options: dict[str, Any], abandoned: threading.Event
-    ) -> Message:
+    def _run_next_batch(self) -> None:
+        """Called once for each job, so none is left waiting."""
+        while not self._arrived.empty():
+            self._waiting.append(self._arrived.get())
+        alike = [job for job in self._waiting if job.options == self._waiting[0].options]
+        batch = alike[: 1 if alike and "seed" in alike[0].options else self.batch_size]
+        self._waiting = [job for job in self._waiting if job not in batch]
+        if batch := [job for job in batch if job.result.set_running_or_notify_cancel()]:
+            self._answer(batch)
+
+    def _answer(self, batch: list[_Job]) -> None:
+        try:
+            turns = self._generate(batch)
+        except BaseException as error:
+            if len(batch) == 1:
+                return batch[0].result.set_exception(error)
+        else:
+            for job, turn in zip(batch, turns, strict=True):
+                job.result.set_result(turn)
+            return
+        for job in batch:  # so that one bad turn, or a batch too large for the memory, fails no other
+            self._answer([job])
+
+    def _generate(self, batch: list[_Job]) -> list[Message]:
         loaded = self._load()
-        torch, processor = loaded.torch, loaded.processor
-        mark = str(getattr(processor, "image_token", "<image>"))
-
-        def content(part: Any) -> dict[str, Any]:
-            if isinstance(part, str):  # in text, the processor would take the mark for a missing image
-                return {"type": "text", "text": part.replace(mark, f"{mark[0]} {mark[1:]}")}
-            return {"type": "image", "image": to_rgb(part)}
-
-        chat = [{"role": role, "content": [content(part) for part in parts]} for role, parts in turns]
+        torch, processor, options = loaded.torch, loaded.processor, dict(batch[0].options)
         inputs = processor.apply_chat_template(
-            chat, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+            [hermes.to_chat(job.turns, str(getattr(processor, "image_token", "<image>"))) for job in batch],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            **({"processor_kwargs": {"padding": True, "padding_side": "left"}} if len(batch) > 1 else {}),
         )
         length = inputs["input_ids"].shape[1]
         context = getattr(loaded.config.get_text_config(), "max_position_embeddings", None) or 2**31
-        if length >= context:
+        # The longest turn of a batch must not shorten the others.
+        if length + (options["max_tokens"] if len(batch) > 1 else 1) > context:
             raise ContextFull(f"The conversation has {length} tokens, and {self.model} takes {context}.")
         room = min(options.pop("max_tokens"), context - length)
         if (seed := options.pop("seed", None)) is not None:
@@ -120,18 +157,23 @@ class LocalProvider(Provider):
         options["do_sample"] = options["temperature"] > 0
         if not options["do_sample"]:
             options |= {"temperature": None, "top_p": None, "top_k": None}
-        criteria = loaded.transformers.StoppingCriteriaList([lambda *_, **__: abandoned.is_set()])
+        criteria = loaded.transformers.StoppingCriteriaList(
+            [lambda *_, **__: all(job.abandoned for job in batch)]
+        )
         with torch.inference_mode():
             output = loaded.model.generate(
                 **loaded.place(inputs), max_new_tokens=room, stopping_criteria=criteria, **options
             )
-        tokens = output[0, length:].tolist()
-        ends = loaded.model.generation_config.eos_token_id
-        ended = len(tokens) < room or tokens[-1] in (ends if isinstance(ends, list) else [ends])
-        text = processor.decode(tokens, skip_special_tokens=True).strip()
-        return Message(
-            "assistant", text, finish="stop" if ended else "length", usage=Usage(length, len(tokens))
-        )
+        config = loaded.model.generation_config
+        ends = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
+        turns = []
+        for tokens, mask in zip(output[:, length:].tolist(), inputs["attention_mask"], strict=True):
+            end = next((at for at, token in enumerate(tokens) if token in (*ends, config.pad_token_id)), None)
+            tokens = tokens if end is None else tokens[: end + 1]
+            text = processor.decode(tokens, skip_special_tokens=True).strip()
+            finish: Finish = "length" if end is None and len(tokens) == room else "stop"
+            turns.append(Message("assistant", text, finish=finish, usage=Usage(int(mask.sum()), len(tokens))))
+        return turns
 
 
 def _checked(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,112 @@
+"""What GRPO and SFT share: the settings, the model, checkpoints and the curves."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from toolshed.errors import ConfigError, InputError, require, unknown
+from toolshed.records.files import plain, read_json, replacing, to_json
+from toolshed.tools.models import Pretrained
+
+_OURS = ("output_dir", "seed", "remove_unused_columns")
+_PARTS = ("vision", "projector")
+_PROJECTOR = re.compile(r"merger|projector|connector|mm_proj")
+_VISION = re.compile(r"visual|vision")
+
+
+def check(kind: str, settings: Mapping[str, Any] | None, freeze: Collection[str]) -> list[str]:
+    """Refuse unknown settings and parts, and return the valid settings."""
+    fields = dataclasses.fields(getattr(require("trl", "trl"), kind))
+    valid = [field.name for field in fields if field.init and field.name not in _OURS]
+    for key in sorted(set(settings or ()) - set(valid)):
+        raise ConfigError(unknown(f"setting of {kind}", key, valid))
+    for part in sorted(set(freeze) - set(_PARTS)):
+        raise ConfigError(unknown("part to freeze", part, _PARTS))
+    return valid
+
+
+def configure(kind: str, settings: Mapping[str, Any] | None, out: Path, seed: int, **defaults: Any) -> Any:
+    """TRL's `GRPOConfig` or `SFTConfig`, with the user's settings over the defaults."""
+    valid, given = check(kind, settings, ()), plain(settings or {})
+    ours = dict(zip(_OURS, (str(out / "checkpoints"), seed, False), strict=True))
+    defaults |= {"logging_steps": 1, "save_steps": 50, "save_total_limit": 2, "report_to": "none"}
+    if not require("torch", "trl").cuda.is_available():
+        recompute = next(k for k in ("activation_checkpointing", "gradient_checkpointing") if k in valid)
+        defaults |= {"use_cpu": True, "bf16": False, recompute: False}
+        defaults |= {"pad_to_multiple_of": None, "dataloader_pin_memory": False}
+    try:
+        return getattr(require("trl", "trl"), kind)(**defaults | given | ours)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"TRL refuses these settings of {kind}: {error}") from error
+
+
+def load(
+    model: str, config: Any, freeze: Collection[str], processor_options: Mapping[str, Any] | None
+) -> Pretrained:
+    """The model on the CPU, from where the trainer moves it, with the parts in `freeze` fixed."""
+    check(type(config).__name__, None, freeze)
+    options = dict(config.model_init_kwargs or {})
+    loaded = Pretrained(str(model), options.pop("dtype", "float32"), "cpu")
+    loaded.load("AutoModelForImageTextToText", "AutoProcessor", processor_options, **options)
+    found = set()
+    for name, weight in loaded.model.named_parameters():
+        part = "projector" if _PROJECTOR.search(name) else "vision" if _VISION.search(name) else ""
+        weight.requires_grad_(part not in freeze)
+        found.add(part)
+    for part in sorted(set(freeze) - found):
+        raise ConfigError(f"No weight of {model} is named as its {part}. Take {part!r} out of `freeze`.")
+    return loaded
+
+
+def train(trainer: Any, processor: Any, out: Path) -> Path:
+    """Train from the newest whole checkpoint, and return the folder of the final model."""
+    transformers = require("transformers", "trl")
+
+    class Curves(transformers.TrainerCallback):  # type: ignore[misc, name-defined]
+        def on_save(self, *_: Any, **__: Any) -> None:
+            _write_curves(trainer, out)
+
+    trainer.add_callback(Curves)
+    trainer.remove_callback(transformers.PrinterCallback)
+    if trainer.pop_callback(transformers.ProgressCallback):  # either prints every metric of every step
+
+        class Bar(transformers.ProgressCallback):  # type: ignore[misc, name-defined]
+            def on_log(self, *_: Any, logs: Mapping[str, Any], **__: Any) -> None:
+                if self.training_bar is not None:
+                    shown = {key: logs[key] for key in ("reward", "loss") if key in logs}
+                    self.training_bar.set_postfix(shown, refresh=False)
+
+        trainer.add_callback(Bar)
+    trainer.train(resume_from_checkpoint=_newest_checkpoint(Path(trainer.args.output_dir)))
+    _write_curves(trainer, out)
+    final, draft = out / "model", out / "model.draft"
+    trainer.processing_class = processor  # as it was loaded
+    trainer.save_model(str(draft))
+    if trainer.is_world_process_zero():
+        shutil.rmtree(final, ignore_errors=True)
+        draft.rename(final)
+    trainer.accelerator.wait_for_everyone()
+    return final
+
+
+def _newest_checkpoint(folder: Path) -> str | None:
+    numbered = [path for path in folder.glob("checkpoint-*") if path.name.partition("-")[2].isdigit()]
+    for path in sorted(numbered, key=lambda path: -int(path.name.partition("-")[2])):
+        try:
+            read_json(path / "trainer_state.json")  # which is written last
+        except InputError:
+            continue
+        return str(path)
+    return None
+
+
+def _write_curves(trainer: Any, out: Path) -> None:
+    if trainer.is_world_process_zero():
+        with replacing(out / "metrics.jsonl") as file:
+            steps = [entry for entry in trainer.state.log_history if "loss" in entry]
+            file.writelines(to_json(plain(entry)) + b"\n" for entry in steps)
