@@ -128,7 +128,7 @@ def check_train(
     if ran.returncode:
         raise ConfigError(
             f"verl cannot start in {command[0]}: {ran.stderr.strip()[-1000:]}\n"
-            "The trainer's `python` names the Python that has verl and Toolshed; its `overrides` can add a key."
+            "The trainer's `python` must have verl and Toolshed. Its `overrides` can add a key to verl's."
         )
 
 

@@ -14,8 +14,9 @@ from typing import Any
 import yaml
 
 from toolshed.agent import hermes
+from toolshed.datasets.benchmarks import download
 from toolshed.datasets.dataset import evenly
-from toolshed.datasets.sharegpt import NAME, Example, write_sharegpt
+from toolshed.datasets.sharegpt import NAME, Example, read_sharegpt, write_sharegpt
 from toolshed.errors import InputError
 from toolshed.formats import build_training_example, messages_from_record
 from toolshed.records import Record, RunFolder
@@ -23,6 +24,7 @@ from toolshed.records.files import replacing
 from toolshed.scoring import read_truth
 from toolshed.tool_spec import Schema
 
+from .recipe import SftData
 from .traces import is_good
 
 #: The paper's SFT, in LLaMA-Factory's words. Its batch of 8 is one example on each of 8 GPUs.
@@ -71,6 +73,12 @@ def examples_of(run: RunFolder, ids: set[str], source: str) -> Iterator[Example]
     for record in run.sorted_records():
         if record["id"] in ids:
             yield _example(record, run) | {"source": source}
+
+
+def given_examples(data: SftData) -> list[Example]:
+    if data.path:
+        return read_sharegpt(Path(data.path).expanduser())
+    return read_sharegpt(download(str(data.repository), revision=data.revision))
 
 
 def callable_with(examples: Iterable[Example], schemas: Sequence[Schema]) -> list[Example]:
@@ -134,8 +142,8 @@ def _closed_answer(asked: Mapping[str, Any]) -> str:
 def _example(record: Record, run: RunFolder) -> Example:
     messages = messages_from_record(record, run.blobs)
     # The images' files are copied, not encoded again.
-    shown = [*record["messages"], *record["calls"]]
-    refs = [record["images"][position] for each in shown for position in each.get("images", ())]  # type: ignore[attr-defined]
+    shown: list[Mapping[str, Any]] = [*record["messages"], *record["calls"]]
+    refs = [record["images"][position] for each in shown for position in each.get("images", ())]
     loaded = [image for message in messages for image in message.images]
     files = {id(image): str(run.blobs.path(ref)) for image, ref in zip(loaded, refs, strict=True)}
     example = build_training_example(

@@ -11,29 +11,25 @@ from typing import TYPE_CHECKING, Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from toolshed.agent import Limits, Provider, provider_from_config
-from toolshed.agent.providers.api import ApiProvider
-from toolshed.datasets import Dataset
+from toolshed.agent import Limits
 from toolshed.errors import ConfigError, unknown
 from toolshed.model_server import ServedProvider
 from toolshed.records.files import write_json
 from toolshed.records.settings import deciding_settings, tool_settings
 from toolshed.settings import parse_settings
-from toolshed.tools.models import hub_ids, model_folder
 from toolshed.tracing import TracingSettings
 
-from .recipe import Node, Recipe, Trained
+from .checks import Checks
+from .recipe import Node, Recipe
 from .stages import Stages
 from .steps import Ledger, Result, Step
-from .targets import Target
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
 
 STAGES = ("pointing", "teacher", "sft", "rl", "eval")
-_TO_TRAINERS = ("model", "data", "out", "seed", "tracing", "gpus", "toolkit", "functions", "limits")
 _PROMPT = ("recipe.seed", "recipe.system_prompt", "recipe.limits")
-_PLACEMENT = ("*.gpus", "*.python", "*.llama_factory.*", "*.teacher.price.*")
+_PLACEMENT = ("*.gpus", "*.python", "*.llama_factory.*")
 
 
 class Dirl:
@@ -60,6 +56,8 @@ class Dirl:
     def check(self) -> None:
         TracingSettings.parse(self._config.get("tracing"))
         Limits.parse(self._recipe.limits)
+        if not self._config["tools"]:
+            raise ConfigError("The recipe needs tools. Choose them with tools=NAME.")
         if (self._out / "run.json").exists():
             raise ConfigError(f"{self._out} is another command's run folder. Give another out=DIR.")
         for step in self._left():
@@ -130,7 +128,7 @@ class Dirl:
 
     def _steps(self) -> Iterator[Step]:
         """In order. A stage whose traces SFT would not use runs only if it is asked for without SFT."""
-        recipe, work, check = self._recipe, self._stages, functools.partial
+        recipe, work, check = self._recipe, self._stages, Checks(self._config, self._recipe)
         tools, pointing_tools = tool_settings(self._config["tools"]), tool_settings(self._pointing_tools())
         wanted = (
             [*recipe.sft.shares, *({"pointing"} & set(recipe.evaluate))] if "sft" in self._chosen else STAGES
@@ -141,22 +139,22 @@ class Dirl:
                 "pointing",
                 work.train_pointing,
                 self._settings(*asked, "recipe.model", "recipe.pointing.trainer") | pointing_tools,
-                check(self._check_training, "pointing", recipe.pointing, recipe.pointing.data),
+                check.pointing,
                 adjustable=("recipe.pointing.trainer.",),
                 trains=True,
             )
             stops = ("recipe.keep", "recipe.pointing.traces")
             settings = self._settings(*asked, *stops, "recipe.student", "recipe.pointing.temperature")
             yield Step(
-                "pointing/traces", work.collect_pointing, settings, self._check_student, ("pointing",), stops
+                "pointing/traces", work.collect_pointing, settings, check.student, ("pointing",), stops
             )
         if "teacher" in wanted:
             stops = (
                 "recipe.keep",
-                *(f"recipe.teacher.{key}" for key in ("traces", "max_tokens", "max_dollars")),
+                *(f"recipe.teacher.{key}" for key in ("traces", "max_tokens", "max_dollars", "price")),
             )
             settings = self._settings(*_PROMPT, "policy", "recipe.teacher", "recipe.keep") | tools
-            yield Step("teacher/traces", work.collect_teacher, settings, self._check_teacher, (), stops)
+            yield Step("teacher/traces", work.collect_teacher, settings, check.teacher, (), stops)
         counts = (f"recipe.{name}.traces" for name in recipe.sft.shares)
         yield Step(
             "sft",
@@ -164,7 +162,7 @@ class Dirl:
             self._settings(
                 "recipe.seed", "recipe.system_prompt", "recipe.model", "recipe.sft", "recipe.keep", *counts
             ),
-            self._check_sft,
+            check.sft,
             tuple(f"{name}/traces" for name in recipe.sft.shares),
             adjustable=("recipe.sft.trainer.",),
             trains=True,
@@ -173,7 +171,7 @@ class Dirl:
             "rl",
             work.train_rl,
             self._settings(*_PROMPT, "recipe.rl") | tools,
-            check(self._check_training, "rl", recipe.rl, recipe.rl.data),
+            check.rl,
             () if recipe.rl.model else ("sft",),
             adjustable=("recipe.rl.trainer.",),
             trains=True,
@@ -187,7 +185,11 @@ class Dirl:
             )
             settings = self._settings(*_PROMPT, "data", *who) | ({} if name == "no_tools" else tools)
             yield Step(
-                f"eval/{name}", work.evaluate, settings, check(self._check_eval, name), (name,) * trained
+                f"eval/{name}",
+                work.evaluate,
+                settings,
+                functools.partial(check.evaluation, name),
+                (name,) * trained,
             )
 
     def _settings(self, *keys: str) -> dict[str, Any]:
@@ -220,62 +222,6 @@ class Dirl:
             (teacher if name == "teacher" else student for name in recipe.evaluate), default=0
         )
         return max((wanted[stage] for stage in stages), default=0)
-
-    def _check_training(self, name: str, stage: Trained, data: Node | None) -> None:
-        Target(stage.trainer, f"recipe.{name}.trainer").check(_TO_TRAINERS)
-        if name == "pointing" and not self._recipe.pointing.functions:
-            raise ConfigError(
-                "recipe.pointing.functions is empty. Name the pointing tool's, as [tool.method]."
-            )
-        model = self._recipe.rl.model if name == "rl" else self._recipe.model
-        if isinstance(model, dict):
-            Target(model, "recipe.model").check(("out", "toolkit"))
-        elif model and not hub_ids(model):
-            model_folder(model)
-        if data is not None:
-            self._check_data(data, f"recipe.{name}.data")
-
-    def _check_sft(self) -> None:
-        self._check_training("sft", self._recipe.sft, None)
-        if not self._recipe.sft.shares:
-            self._stages.given_examples()
-
-    def _check_teacher(self) -> None:
-        teacher, provider = self._recipe.teacher, self._teacher()
-        if isinstance(provider, ApiProvider) and not (teacher.max_tokens or teacher.max_dollars):
-            raise ConfigError("Limit what the teacher may spend: recipe.teacher.max_dollars or .max_tokens.")
-        self._check_data(teacher.data, "recipe.teacher.data")
-
-    def _check_eval(self, name: str) -> None:
-        self._teacher() if name == "teacher" else self._check_student()
-        self._check_held_out  # noqa: B018 - checks them once
-
-    @functools.cached_property
-    def _check_held_out(self) -> None:
-        self._check_data(self._config["data"], "data")
-
-    def _check_student(self) -> None:
-        if (provider := provider_from_config(self._recipe.student | {"model": "student"})) is None:
-            raise ConfigError("recipe.student is not set. Give it the keys of policy=local or policy=served.")
-        provider.check()
-
-    def _teacher(self) -> Provider:
-        if (provider := provider_from_config(self._config["policy"])) is None:
-            raise ConfigError("Choose the teacher: policy=anthropic, policy=openai and so on.")
-        provider.check()
-        return provider
-
-    def _check_data(self, node: Node | None, where: str) -> None:
-        if not self._config["tools"]:
-            raise ConfigError("The recipe needs tools. Choose them with tools=NAME.")
-        if node and "_target_" in node:
-            return Target(node, where).check(("out", "toolkit"))
-        if not any((node or {}).get(key) for key in ("path", "repository", "benchmarks", "scenes")):
-            raise ConfigError(f"Name the questions: {where}.path=FILE or {where}.repository=OWNER/NAME.")
-        try:
-            Dataset(**node or {}).check()
-        except ConfigError as error:
-            raise ConfigError(f"In {where}: {error}") from None
 
 
 def _served_gpus(policy: Node | None) -> int:

@@ -16,9 +16,8 @@ from submitit.core.utils import environment_variables
 
 from toolshed.agent import Limits
 from toolshed.datasets import Dataset
-from toolshed.datasets.benchmarks import download
 from toolshed.datasets.rl_table import write_rl_table
-from toolshed.datasets.sharegpt import TRAIN_FILE, Example, read_sharegpt
+from toolshed.datasets.sharegpt import TRAIN_FILE, Example
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault
 from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.records import RunFolder
@@ -100,13 +99,6 @@ class Stages:
         result["reward"] = round(sum(rewards) / len(rewards), 6) if rewards else None
         return result if summary["complete"] else result | {"incomplete": True}
 
-    def given_examples(self) -> list[Example]:
-        data = self._recipe.sft.data
-        place = (
-            Path(data.path).expanduser() if data.path else download(str(data.repository), None, data.revision)
-        )
-        return read_sharegpt(place)
-
     def _grpo(
         self, folder: Path, model: str, stage: Trained, data: Node, functions: list[str] | None
     ) -> Result:
@@ -150,9 +142,14 @@ class Stages:
                 "why. Mend that and run the same command again."
             )
         spent = traces.spending
-        result = {"asked": samples["total"], "good": traces.good, "failed": failed, "tokens": spent.tokens}
+        result: Result = {
+            "asked": samples["total"],
+            "good": traces.good,
+            "failed": failed,
+            "tokens": spent.tokens,
+        }
         if spent.dollars is not None:
-            result["dollars"] = round(spent.dollars, 2)  # type: ignore[assignment]
+            result["dollars"] = round(spent.dollars, 2)
         return result | ({"stopped": "at the spending limit"} if spent.exhausted else {})
 
     def _run(self, pipeline: Eval, toolkit: ToolkitClient | None) -> dict[str, Any]:
@@ -164,7 +161,7 @@ class Stages:
     def _sft_examples(self, schemas: list[Schema]) -> tuple[list[Example], dict[str, int]]:
         recipe = self._recipe
         if not recipe.sft.shares:
-            given = self.given_examples()
+            given = mixture.given_examples(recipe.sft.data)
             if not (usable := mixture.callable_with(given, schemas)):
                 raise InputError("Every example of recipe.sft.data calls a function that these tools lack.")
             return usable, {"examples": len(usable), "with_other_tools": len(given) - len(usable)}

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 
 from toolshed.agent import Message, Provider
+from toolshed.agent.providers.api import ApiProvider
+from toolshed.errors import ConfigError
 from toolshed.records import Record, RunFolder
 from toolshed.records.files import write_json
 from toolshed.tool_spec import Schema
@@ -68,6 +70,10 @@ class Spending:
         return (self.input_tokens * price.input + self.output_tokens * price.output) / 1e6
 
     @property
+    def is_limited(self) -> bool:
+        return bool(self.limit and (self.limit.max_tokens or self.limit.max_dollars))
+
+    @property
     def exhausted(self) -> bool:
         if self.limit is None:
             return False
@@ -94,6 +100,14 @@ class _Metered(Provider):
     ) -> Message:
         turn = await self._provider.complete(messages, tools, **options)
         self.model = self._provider.model
+        if (
+            self._spending.is_limited
+            and isinstance(self._provider, ApiProvider)
+            and not turn.usage.total_tokens
+        ):
+            raise ConfigError(
+                f"The server of {self.model} reports no token counts, so no spending limit can hold."
+            )
         self._spending.add(turn.usage.input_tokens, turn.usage.output_tokens)
         return turn
 

@@ -84,8 +84,12 @@ class Eval(Pipeline[Sample]):
             )
         return provider
 
-    @functools.cached_property
+    @property
     def _training(self) -> Training | None:
+        return self._checkpoints_training if self._schemas else None
+
+    @functools.cached_property
+    def _checkpoints_training(self) -> Training | None:
         """What a checkpoint says of its training. An API's model is no checkpoint."""
         loads_weights = isinstance(self._provider, ServedProvider | LocalProvider)
         return Training.of(self._provider.model) if loads_weights else None
@@ -100,6 +104,8 @@ class Eval(Pipeline[Sample]):
         require("shapely", "eval")
         self._provider.check()
         self._data.check()
+        if self.config.get("tools"):
+            _ = self._checkpoints_training  # fetched here, for nodes that are offline
         if self._recordings is not None:
             self._recordings.check(self._data.fingerprints.values(), self.folder)
 
@@ -196,7 +202,7 @@ class Eval(Pipeline[Sample]):
     def _system_prompt(self, question: Question) -> str:
         if (own := self._options.get("system_prompt")) is not None:
             return str(own)
-        prompt = self._training.system_prompt if self._training else question.system or SYSTEM_PROMPT
+        prompt = self._training.system_prompt if self._training else (question.system or SYSTEM_PROMPT)
         if not self._schemas:  # or the baseline would lose its answers to calls that nothing runs
             return f"{prompt}\n\n{_NO_TOOLS}" if "tool" in prompt.lower() else prompt
         return system_prompt_for(self._schemas, prompt)

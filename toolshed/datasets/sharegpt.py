@@ -14,13 +14,13 @@ from .pictures import find_picture
 from .questions import IMAGE_MARK
 from .tables import Row, read_table
 
-#: `conversations` of role and content, `images` as paths or bytes, and whatever else describes it.
+#: `system`, `conversations` of role and content, `images` as paths or bytes, and whatever else describes it.
 Example = dict[str, Any]
 
 TRAIN_FILE = "data/train.json"
 #: The set's name in LLaMA-Factory's `dataset_info.json`.
 NAME = "toolshed_sft"
-_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
 _PROBLEMS_SHOWN = 20
 
 
@@ -75,13 +75,14 @@ def _example(row: Row, roots: list[Path]) -> Example:
     if not isinstance(listed, list) or not all(isinstance(turn, dict) for turn in listed):
         raise InputError("`conversations` must be a list of {role, content}")
     turns = list(_turns(listed))
+    system = turns.pop(0)["content"] if turns and turns[0]["role"] == "system" else row.get("system") or ""
     if not turns or [turn["role"] for turn in turns] != ["user", "assistant"] * (len(turns) // 2):
         raise InputError("the turns must alternate, from the user's to the assistant's")
     cells = row.get("images") or row.get("image") or []
     images = [find_picture(cell, roots).source for cell in (cells if isinstance(cells, list) else [cells])]
     if (marks := sum(turn["content"].count(IMAGE_MARK) for turn in turns)) != len(images):
         raise InputError(f"it has {marks} {IMAGE_MARK} marks and {len(images)} images")
-    return {"conversations": turns, "images": images}
+    return {"system": str(system), "conversations": turns, "images": images}
 
 
 def _turns(listed: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
@@ -89,8 +90,6 @@ def _turns(listed: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
         turn = {str(key).strip().lower(): value for key, value in entry.items()}
         role = str(turn.get("role", turn.get("from"))).strip().lower()
         content = turn.get("content", turn.get("value"))
-        if role == "system":
-            continue
         if role not in _ROLES:
             raise InputError(f"a turn is by {role[:20]!r}; write calls and replies as tags in the text")
         if not isinstance(content, str):
