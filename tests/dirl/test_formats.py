@@ -63,8 +63,8 @@ def test_a_training_example():
     example = formats.build_training_example(CHAT, [{"type": "function"}], numbered(), task_id="t", score=1.0)
     assert [turn["content"] for turn in example.pop("conversations")] == [
         "In <image>, how large?",
-        '<think>I measure.</think>\n<tool_call>\n{"name": "scene.segment", "arguments": {"rows": 2}}\n</tool_call>'
-        '\n<tool_call>\n{"name": "scene.area", "arguments": {"mask": "$mask"}}\n</tool_call>',
+        '<think>I measure.</think>\n<tool_call>\n{"name": "scene.segment", "arguments": {"rows": 2}}'
+        '\n</tool_call>\n<tool_call>\n{"name": "scene.area", "arguments": {"mask": "$mask"}}\n</tool_call>',
         "<tool_response>\nStored $mask.<image>\n</tool_response>\n<tool_response>\n16\n</tool_response>",
         "<think>Two rows.\nIt is 16.</think>\n<answer>A</answer>",
     ]
