@@ -154,7 +154,8 @@ def _scalar(array: np.ndarray[Any, Any]) -> Any:
 def _image(
     mode: str, size: tuple[int, int], pixels: Buffer, palette: Any, info: dict[Any, Any]
 ) -> Image.Image:
-    image = Image.frombytes(mode, size, pixels)
+    image = Image.new(mode, size, None)  # `Image.frombytes` would first fill it with black
+    image.frombytes(pixels)
     if palette:
         image.putpalette(palette[1], palette[0])
     image.info = info

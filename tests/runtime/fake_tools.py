@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -102,6 +103,16 @@ class FakeTool(BaseTool):
     def refill(self, number: int):
         self.buffer[:] = number
         return ToolResult(self.buffer, text="")
+
+    def fork_and_die(self, log):
+        if (child := os.fork()) == 0:
+            time.sleep(600)
+            os._exit(0)
+        note(log, child)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def is_on_the_main_thread(self):
+        return threading.current_thread() is threading.main_thread()
 
     def nap(self, seconds):
         time.sleep(seconds)

@@ -20,11 +20,13 @@ import ray
 
 from toolshed.errors import ToolshedError
 from toolshed.runtime.loop import background_loop, spawn
-from toolshed.runtime.payloads import RemoteResult
+from toolshed.runtime.payloads import RemoteResult, has_near_pool, needs_ray, refs_of
 from toolshed.runtime.request import Request
+from toolshed.runtime.segments import Segment
 from toolshed.runtime.shortcut import Shortcut
 from toolshed.runtime.wire import NEEDS_RAY, Reply
 from toolshed.serving.connection import ServerMoving
+from toolshed.serving.refs import GoneRef
 from toolshed.tool_result import CallInfo, ToolResult
 
 _MOST_PER_RPC = 128
@@ -55,7 +57,7 @@ class Link:
         self._loop = background_loop()
         self._ids = itertools.count()
         self._outbox: tuple[deque[_Ticket], ...] = deque(), deque()  # by priority
-        self._cancelled: list[int] = []
+        self._let_go: list[int] = []  # calls that were cancelled, or whose segments have arrived
         self._sent: dict[int, _Ticket] = {}
         self._room = [_MOST_PER_RPC, _MOST_PER_RPC]
         self._session = uuid.uuid4().hex
@@ -65,7 +67,7 @@ class Link:
         self._reconnecting = False
         self._shortcut: Shortcut | None = None
         self._tried_shortcut = False
-        self._needs_ray = False  # whether any call has had a payload since `_sent` was last empty
+        self._needs_ray = False  # whether any call has had an ObjectRef since `_sent` was last empty
 
     def call(self, request: Request) -> ToolResult:
         future: concurrent.futures.Future[ToolResult] = concurrent.futures.Future()
@@ -98,7 +100,7 @@ class Link:
 
     def _cancel(self, ticket: _Ticket) -> None:
         if self._sent.pop(ticket.id, None):
-            self._cancelled.append(ticket.id)
+            self._let_go.append(ticket.id)
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
@@ -109,13 +111,15 @@ class Link:
             self._needs_ray = self._needs_ray and bool(self._sent)
             tickets = self._next_tickets()
             held = any(self._outbox) and 0 in self._room
-            if not (tickets or self._cancelled or (not self._exchanges and (self._sent or held))):
+            if not (tickets or self._let_go or (not self._exchanges and (self._sent or held))):
                 return
-            calls = [ticket.request.to_wire(ticket.id, ticket.lost_ref) for ticket in tickets]
-            self._needs_ray |= any(refs for call in calls for _, refs in call[3].values())
-            cancelled, self._cancelled = self._cancelled, []
+            near = self._shortcut is not None and self._shortcut.is_open
+            calls = [ticket.request.to_wire(ticket.id, ticket.lost_ref, near) for ticket in tickets]
+            self._needs_ray |= needs_ray(ref for call in calls for ref in refs_of(call[3]))
+            let_go, self._let_go = self._let_go, []
             self._exchanges += 1
-            spawn(self._exchange(self._needs_ray, self._session, self._known, calls, cancelled, held))
+            shortcut = self._shortcut if near and not self._needs_ray else None
+            spawn(self._exchange(shortcut, self._session, self._known, calls, let_go, held, near))
 
     def _next_tickets(self) -> list[_Ticket]:
         tickets: list[_Ticket] = []
@@ -129,10 +133,10 @@ class Link:
                     tickets.append(ticket)
         return tickets
 
-    async def _exchange(self, needs_ray: bool, session: str, *message: Any) -> None:
+    async def _exchange(self, shortcut: Shortcut | None, session: str, *message: Any) -> None:
         try:
-            if self._shortcut is not None and self._shortcut.is_open and not needs_ray:
-                answered = await self._shortcut.ask(session, *message)
+            if shortcut is not None:
+                answered = await shortcut.ask(session, *message)
             else:
                 answered = await self.pool.exchange.remote(session, *message)
         except Exception:  # whatever broke the line, no caller may be left waiting
@@ -157,8 +161,9 @@ class Link:
 
     async def _open_shortcut(self) -> None:
         with contextlib.suppress(ray.exceptions.RayError, ToolshedError):
-            self._shortcut = await Shortcut.open(await self.pool.open_shortcut.remote())
+            self._shortcut = await Shortcut.invite(self.pool.dial.remote)
         if self._shortcut is not None:
+            has_near_pool.set()
             weakref.finalize(self, self._loop.call_soon_threadsafe, self._shortcut.close)
 
     def _receive(self, replies: list[Reply]) -> None:
@@ -167,6 +172,8 @@ class Link:
         for call_id, answer, info in replies:
             ticket = self._sent.pop(call_id, None)
             status = answer[0]
+            if answer[2] and any(type(ref) in (Segment, GoneRef) for _, ref, _ in answer[2]):
+                self._let_go.append(call_id)
             if ticket is None:
                 continue
             if status == "refused":
@@ -206,7 +213,7 @@ class Link:
         """The pool has lost this client's calls. Wait for it, or its successor, and send them again."""
         old, self._session = self._session, uuid.uuid4().hex
         sent, self._sent = self._sent, {}
-        self._exchanges, self._cancelled, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
+        self._exchanges, self._let_go, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
         self._shortcut, self._tried_shortcut = None, False
         self._reconnecting = True
         try:

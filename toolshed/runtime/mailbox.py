@@ -15,6 +15,7 @@ _EXPIRY_S = 60.0
 class Mailbox:
     def __init__(self) -> None:
         self.jobs: dict[int, Job] = {}  # by call id
+        self.lent: dict[int, Reply] = {}  # replies with segments, until the client says that it holds them
         self.wants_room = False
         self._replies: list[Reply] = []
         self._visitor: asyncio.Future[None] | None = None

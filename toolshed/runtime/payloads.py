@@ -1,4 +1,4 @@
-"""Large values travel as handles: they enter the object store once and load only where they are read."""
+"""Large values travel as handles: they are stored once and load only where they are read."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import pickle
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,21 @@ from PIL.Image import Image
 
 from toolshed.codec import Buffer, Encoded, decode, encode, hash_bytes
 from toolshed.errors import BadCall, ToolFault, unknown
-from toolshed.runtime.wire import Answer
-from toolshed.serving.refs import HeldRef
+from toolshed.runtime.segments import Segment, share
+from toolshed.runtime.wire import Answer, Arguments
+from toolshed.serving.refs import GoneRef, HeldRef
 from toolshed.tool_result import CallInfo, Outcome, ToolResult
 
 _LOAD_ATTEMPTS = 4
+#: Set once this process has a shortcut to a pool, and so someone to share segments with.
+has_near_pool = threading.Event()
 _lock = threading.Lock()
 _by_content: weakref.WeakValueDictionary[str, Stored] = weakref.WeakValueDictionary()
 _by_address: weakref.WeakValueDictionary[tuple[int, int], Stored] = weakref.WeakValueDictionary()
 
 
 class Stored:
-    """One buffer in the object store, which is freed with the last reference to it.
+    """One buffer in the object store or in a segment, which is freed with the last reference to it.
 
     `origin` is the pure call that made it, which can make it again.
     """
@@ -69,8 +72,35 @@ class Handle(Encoded):
 
 
 def fetch(ref: Any) -> memoryview:
-    """A reference's buffer. The clients of a named server have references that load themselves."""
+    """A reference's buffer. References other than Ray's load themselves."""
     return memoryview(ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref.load()).toreadonly()
+
+
+def needs_ray(refs: Iterable[Any]) -> bool:
+    return any(type(ref) is not Segment for ref in refs)
+
+
+def refs_of(arguments: Arguments) -> list[Any]:
+    return [ref for _, refs in arguments.values() for ref in refs]
+
+
+def for_afar(ref: Any) -> Any:
+    """A reference that holds on any machine. A segment is copied to the object store, once."""
+    if type(ref) is not Segment:
+        return ref
+    try:
+        ref.in_ray = ref.in_ray or _put(ref.load())
+    except (ray.exceptions.RayError, MemoryError, OSError):
+        return GoneRef(ref.hex())
+    return ref.in_ray
+
+
+def arguments_for_afar(arguments: Arguments) -> Arguments:
+    return {name: (data, tuple(map(for_afar, refs))) for name, (data, refs) in arguments.items()}
+
+
+def _put(buffer: Buffer) -> Any:
+    return ray.put(storable(buffer)) if ray.is_initialized() else HeldRef(bytes(buffer))
 
 
 class _Storable:
@@ -87,7 +117,7 @@ def storable(buffer: Buffer) -> object:
 
 
 def pack(value: Any) -> Handle:
-    """Encode a value, putting its large buffers in the object store unless they are there already."""
+    """Encode a value, storing its large buffers unless they are stored already."""
     if isinstance(value, Handle):
         return value
     try:
@@ -110,8 +140,8 @@ def _store(buffer: Buffer | Stored) -> Stored:
     with _lock:
         stored = _by_content.get(key)
         if stored is None:
-            ref = ray.put(storable(buffer)) if ray.is_initialized() else HeldRef(bytes(buffer))
-            stored = _by_content[key] = Stored(key, ref)
+            segment = share(buffer) if has_near_pool.is_set() else None
+            stored = _by_content[key] = Stored(key, segment or _put(buffer))
     return stored
 
 
@@ -119,11 +149,8 @@ def _address(buffer: Buffer) -> tuple[int, int]:
     return np.frombuffer(buffer, np.uint8).ctypes.data, len(buffer)
 
 
-def pack_result(result: ToolResult, copy: bool) -> tuple[bytes, list[Buffer]]:
-    """A result's body and its large buffers. An array that is both value and variable is listed once.
-
-    Pass `copy` if the tool runs again before the buffers leave: it may write to them.
-    """
+def pack_result(result: ToolResult) -> tuple[bytes, list[Buffer]]:
+    """A result's body and its large buffers. An array that is both value and variable is listed once."""
     buffers: list[Buffer] = []
     places: dict[tuple[int, int], int] = {}
     parts: dict[int, tuple[bytes, list[int]]] = {}
@@ -146,7 +173,7 @@ def pack_result(result: ToolResult, copy: bool) -> tuple[bytes, list[Buffer]]:
         [*map(part, result.image)],
         [*map(part, result.video)],
     )
-    return pickle.dumps(body, 5), [bytes(buffer) for buffer in buffers] if copy else buffers
+    return pickle.dumps(body, 5), buffers
 
 
 class RemoteResult(ToolResult):

@@ -9,14 +9,16 @@ import time
 from collections.abc import Awaitable
 from typing import Any
 
-from toolshed.runtime import shortcut
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.events import Batch, Cursor
 from toolshed.runtime.loop import spawn
 from toolshed.runtime.mailbox import Mailbox
+from toolshed.runtime.payloads import for_afar, needs_ray
 from toolshed.runtime.replicas import Ran, Replica, Replicas
 from toolshed.runtime.result_cache import ResultCache
 from toolshed.runtime.scheduler import Job, Scheduler
+from toolshed.runtime.segments import Segment
+from toolshed.runtime.shortcut import Line
 from toolshed.runtime.stats import Exporter, PoolStats
 from toolshed.runtime.wire import NEEDS_RAY, Answer, Call, Done, Reply
 from toolshed.runtime.worker import CACHEABLE, Broken, Loaded, Recipe
@@ -39,7 +41,6 @@ class Pool:
         self._loaded: Loaded | None = None
         self._changed = asyncio.Event()
         self._started = False
-        self._shortcut: str | None = None
         self._serving_since = self._last_call_at = time.monotonic()
 
     async def describe(self, every_replica: bool = False) -> Loaded | Broken:
@@ -55,11 +56,12 @@ class Pool:
         return self._loaded
 
     async def exchange(
-        self, session: str, known: bool, calls: list[Call], cancelled: list[int], wants_room: bool
+        self, session: str, known: bool, calls: list[Call], let_go: list[int], wants_room: bool, near: bool
     ) -> tuple[list[Reply], list[int]] | None:
         """Take a client's calls, and return its replies as soon as there is one, with the queues' room.
 
-        None means that the client's earlier calls, which it has `known` to be here, are gone.
+        None means that the client's earlier calls, which it has `known` to be here, are gone. A client that
+        is `near` takes segments.
         """
         self._start()
         if session not in self._mailboxes:
@@ -69,22 +71,31 @@ class Pool:
         mailbox = self._mailboxes[session]
         now = time.monotonic()
         for call in calls:
-            self._admit(mailbox, call, now)
-        for call_id in cancelled:
+            self._admit(mailbox, call, now, near)
+        for call_id in let_go:
+            mailbox.lent.pop(call_id, None)
             self._cancel(mailbox, call_id)
         mailbox.wants_room = wants_room
         self._dispatch()
         replies = await mailbox.collect(wait=bool(mailbox.jobs) or (wants_room and 0 in self._room()))
+        for index, (call_id, (status, body, blobs), info) in enumerate(replies):
+            if blobs and any(type(ref) is Segment for _, ref, _ in blobs):
+                if near:
+                    mailbox.lent[call_id] = replies[index]
+                else:
+                    copies = tuple((key, for_afar(ref), size) for key, ref, size in blobs)
+                    replies[index] = call_id, (status, body, copies), info
         return replies, self._room()
 
-    async def open_shortcut(self) -> str | None:
-        """The address at which clients on this machine can make exchanges that carry no payload."""
-        self._shortcut = self._shortcut or await shortcut.listen(self._exchange_without_payloads)
-        return self._shortcut
+    async def dial(self, address: str) -> bool:
+        """Take a client's exchanges on a shortcut too, if it is on this machine."""
+        if line := Line.dial(address):
+            spawn(line.answer_all(self._exchange_on_shortcut))
+        return line is not None
 
-    async def _exchange_without_payloads(self, session: str, *message: Any) -> Any:
+    async def _exchange_on_shortcut(self, session: str, *message: Any) -> Any:
         answered = await self.exchange(session, *message)
-        if answered is None or not any(answer[2] for _, answer, _ in answered[0]):
+        if answered is None or not needs_ray(ref for _, answer, _ in answered[0] for _, ref, _ in answer[2]):
             return answered
         for reply in answered[0]:
             self._mailboxes[session].post(reply)
@@ -126,7 +137,7 @@ class Pool:
 
     async def worker_stats(self) -> list[bytes]:
         ordered = sorted(self._replicas.ready, key=lambda replica: replica.slot)
-        found = await asyncio.gather(*(each.actor.stats.remote() for each in ordered), return_exceptions=True)
+        found = await asyncio.gather(*(each.line.ask("stats") for each in ordered), return_exceptions=True)
         return [stats for stats in found if isinstance(stats, bytes)]
 
     def _start(self) -> None:
@@ -149,7 +160,7 @@ class Pool:
     def _room(self) -> list[int]:
         return [max(0, self._config.max_queue - len(queue)) for queue in self._queue.queues]
 
-    def _admit(self, mailbox: Mailbox, call: Call, now: float) -> None:
+    def _admit(self, mailbox: Mailbox, call: Call, now: float, near: bool) -> None:
         call_id, method, key, arguments, priority, image, lost_ref = call
         self._last_call_at = now
         if key and (answer := self._cache.get(key, lost_ref)):
@@ -160,7 +171,8 @@ class Pool:
             if len(self._queue.queues[priority]) >= self._config.max_queue:
                 mailbox.post((call_id, ("refused", None, ()), ()))
                 return
-            job = Job(method, key or None, arguments, priority, image if self._config.affinity else None, now)
+            image = image if self._config.affinity else None
+            job = Job(method, key or None, arguments, priority, image, now, near=near)
             self._queue.add(job)
             if key and self._config.merge:
                 self._in_flight[key] = job
@@ -220,11 +232,11 @@ class Pool:
         self._stats.batches.append(len(jobs))
         where = f"{self._name}/{replica.slot}", replica.loaded.node
         remaining = iter(refs)
-        for job, (status, body, sizes, from_disk) in zip(jobs, results, strict=True):
+        for job, (status, body, blobs, from_disk) in zip(jobs, results, strict=True):
             if status == "fault":
                 self._retry(job, started, *body)
                 continue
-            answer = status, body, tuple((key, next(remaining), size) for key, size in sizes)
+            answer = status, body, tuple((key, ref or next(remaining), size) for key, ref, size in blobs)
             if job.key and status in CACHEABLE:
                 self._cache.put(job.key, answer)
             self._stats.runs.append(seconds)

@@ -14,9 +14,12 @@ import ray
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.events import Feed
 from toolshed.runtime.loop import spawn
+from toolshed.runtime.payloads import arguments_for_afar, needs_ray, refs_of
 from toolshed.runtime.scheduler import Job, Seat
 from toolshed.runtime.wire import Done
 from toolshed.runtime.worker import Broken, Loaded, Recipe, Worker
+from toolshed.runtime.worker_line import WorkerLine
+from toolshed.serving.refs import GoneRef
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +30,10 @@ _PING_S = 1.0
 Ran = tuple[list[Done], float, list[Any]] | Broken
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Replica(Seat):
-    slot: int = 0
-    actor: Any = None
+    slot: int
+    line: WorkerLine
     loaded: Loaded | None = None
     idle_since: float = field(default_factory=time.monotonic)
     pinged_at: float = 0.0
@@ -53,7 +56,7 @@ class Replicas:
         self._class = ray.remote(Worker)
         self._failed_loads = 0
         self._next_start = 0.0
-        self._buffers_of: dict[str, int] = {}  # the most large buffers that a method has returned
+        self._buffers_of: dict[str, int] = {}  # how many buffers a method last returned through Ray
         self._wanted = config.num_actors
         self.all: dict[int, Replica] = {}
         self.ready: list[Replica] = []
@@ -69,10 +72,24 @@ class Replicas:
     def run(self, replica: Replica, jobs: list[Job], items: int) -> Awaitable[Ran]:
         """Send a batch at once. It may take the tool's `timeout` for each of its `items`."""
         expected = sum(self._buffers_of.get(job.method, 0) for job in jobs)
-        method = replica.actor.run.options(num_returns=expected + 1) if expected else replica.actor.run
-        sent = method.remote([(job.method, job.key, job.arguments) for job in jobs], expected)
+        line, near = replica.line, replica.line.is_near
+        calls = [
+            (
+                job.method,
+                job.key,
+                job.arguments if near else arguments_for_afar(job.arguments),
+                near and job.near,
+            )
+            for job in jobs
+        ]
+        if expected:
+            sent = line.through_ray().run.options(num_returns=expected + 1).remote(calls, expected)
+        elif near and needs_ray(ref for job in jobs for ref in refs_of(job.arguments)):
+            sent = [line.through_ray().run.remote(calls, 0)]
+        else:
+            sent = [line.ask("run", calls, 0)]
         self.feed.run_began(replica.slot, jobs[0].method, len(jobs))
-        return self._collect(replica, jobs, sent if expected else [sent], items)
+        return self._collect(replica, jobs, sent, items)
 
     async def _collect(self, replica: Replica, jobs: list[Job], sent: list[Any], items: int) -> Ran:
         answers, *refs = sent
@@ -81,11 +98,13 @@ class Replicas:
                 ran: tuple[list[Done], float] | Broken = await answers
                 if isinstance(ran, Broken):
                     return ran
-                counts = [len(done[2]) for done in ran[0]]
+                if any(type(ref) is GoneRef for done in ran[0] for _, ref, _ in done[2]):
+                    return Broken("its worker died")  # before its segments were taken over
+                counts = [sum(ref is None for _, ref, _ in done[2]) for done in ran[0]]
+                for job, count in zip(jobs, counts, strict=True):
+                    self._buffers_of[job.method] = min(count, 8)
                 if (more := sum(counts) - len(refs)) > 0:
-                    for job, count in zip(jobs, counts, strict=True):
-                        self._buffers_of[job.method] = max(min(count, 8), self._buffers_of.get(job.method, 0))
-                    taken, *rest = replica.actor.take.options(num_returns=more + 1).remote(more)
+                    taken, *rest = replica.line.through_ray().take.options(num_returns=more + 1).remote(more)
                     await taken
                     refs += rest
         except TimeoutError:
@@ -117,7 +136,7 @@ class Replicas:
                 self._remove(replica)
             elif now - max(replica.idle_since, replica.pinged_at) > _PING_S:
                 replica.pinged_at = now
-                spawn(self._ping(replica))
+                spawn(self._await_ping(replica, replica.line.ask("ping")))
         self.top_up()
 
     def top_up(self) -> None:
@@ -126,7 +145,7 @@ class Replicas:
         for slot, options in enumerate(self._slots):
             if len(self.all) < self._wanted and slot not in self.all:
                 actor = self._class.options(enable_task_events=False, **options).remote()
-                self.all[slot] = Replica(slot=slot, actor=actor)
+                self.all[slot] = Replica(slot=slot, line=WorkerLine(actor))
                 self.feed.enter(slot, "starting")
                 spawn(self._load(self.all[slot]))
 
@@ -137,11 +156,11 @@ class Replicas:
             self.feed.enter(replica.slot, "dead", died_of)
         del self.all[replica.slot]
         self.ready = [other for other in self.ready if other is not replica]
-        ray.kill(replica.actor)
+        replica.line.kill()
 
-    async def _ping(self, replica: Replica) -> None:
+    async def _await_ping(self, replica: Replica, ping: Awaitable[None]) -> None:
         try:
-            await replica.actor.ping.remote()
+            await ping
         except ray.exceptions.RayError:
             if not replica.running:  # or its call will notice
                 self.replace(replica, "it died while idle")
@@ -150,7 +169,8 @@ class Replicas:
         limit = self._config.start_timeout
         try:
             async with asyncio.timeout(limit):
-                loaded = await replica.actor.load.remote(self._recipe)
+                loaded = await replica.line.ask("load", self._recipe)
+                await replica.line.open_shortcut()
         except TimeoutError:
             loaded = Broken(
                 f"It was not ready after {limit:g} s. Raise start_timeout, or free its resources."

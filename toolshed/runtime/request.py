@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from toolshed.codec import hash_bytes
 from toolshed.errors import ToolFault
 from toolshed.runtime.loop import run_blocking
-from toolshed.runtime.payloads import RemoteResult, Stored, pack
+from toolshed.runtime.payloads import RemoteResult, Stored, for_afar, pack
 from toolshed.runtime.wire import Call
 from toolshed.tool_spec import MethodSpec
 
@@ -40,9 +40,9 @@ class Request:
                 parts.append((name, handle.key()))
         return hash_bytes(repr((self.method.name, parts)).encode())
 
-    def to_wire(self, call_id: int, lost_ref: str | None) -> Call:
+    def to_wire(self, call_id: int, lost_ref: str | None, near: bool) -> Call:
         arguments = {
-            name: (handle.data, tuple(stored.ref for stored in handle.buffers))
+            name: (handle.data, tuple(each.ref if near else for_afar(each.ref) for each in handle.buffers))
             for name, handle in self.arguments.items()
         }
         return call_id, self.method.name, self.key, arguments, self.priority, self.image, lost_ref

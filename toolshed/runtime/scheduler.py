@@ -29,6 +29,7 @@ class Job:
     image: str | None  # what a worker can keep something for
     queued_at: float
     waiters: list[tuple[Any, int, float]] = field(default_factory=list)  # mailbox, call id, arrival
+    near: bool = False  # its first caller shares this machine's memory
     attempts: int = 0
     failures: int = 0
     alone: bool = False  # it was in a batch that killed a worker

@@ -11,12 +11,12 @@ from toolshed.tool_result import Outcome
 
 INTERACTIVE, BATCH = 0, 1
 PRIORITIES = {"interactive": INTERACTIVE, "batch": BATCH}
-#: A pool's answer on a shortcut when a reply has payloads.
+#: A pool's answer on a shortcut when a reply has an `ObjectRef`.
 NEEDS_RAY = "ask again through Ray"
 
-#: A large buffer in the object store: its key, its `ObjectRef` and its size.
+#: A large buffer: its key, its reference (an `ObjectRef` or a `Segment`) and its size.
 Blob = tuple[str, Any, int]
-#: Each argument's pickle and the `ObjectRef`s of its buffers.
+#: Each argument's pickle and the references of its buffers.
 Arguments = dict[str, tuple[bytes, tuple[Any, ...]]]
 #: Client to pool: id, method, key (empty if impure), arguments, priority, hash of the image, and the id of
 #: a lost `ObjectRef` that a cached answer must not hold.
@@ -28,6 +28,6 @@ Status = Outcome | Literal["lost", "refused"]
 Answer = tuple[Status, Any, tuple[Blob, ...]]
 #: Pool to client: the call's id, its answer, and the fields of its `CallInfo`.
 Reply = tuple[int, Answer, tuple[Any, ...]]
-#: Worker to pool: status, body, the key and size of each blob that waits to be taken, and whether the disk
-#: cache had it.
-Done = tuple[Status, Any, list[tuple[str, int]], bool]
+#: Worker to pool: status, body, blobs, and whether the disk cache had it. A blob that waits to be taken
+#: through Ray has None for its reference.
+Done = tuple[Status, Any, list[Blob], bool]

@@ -19,11 +19,14 @@ import ray
 
 from toolshed import __version__
 from toolshed.codec import Buffer, decode, digest, encode, hash_bytes
+from toolshed.errors import ToolshedError
 from toolshed.runtime.disk_cache import DiskCache
 from toolshed.runtime.payloads import fetch, pack_result, storable
-from toolshed.runtime.wire import Arguments, Done
+from toolshed.runtime.segments import Segment, share
+from toolshed.runtime.shortcut import Line
+from toolshed.runtime.wire import Arguments, Blob, Done, Status
 from toolshed.tool_manifest import get_tool_class
-from toolshed.tool_result import Outcome, ToolResult
+from toolshed.tool_result import ToolResult
 from toolshed.tool_spec import ToolSpec
 from toolshed.tools.base import BaseTool
 from toolshed.tools.batching import run_together
@@ -31,6 +34,11 @@ from toolshed.tools.invoke import breaks_worker, invoke, is_out_of_memory
 from toolshed.tools.schema import describe
 
 CACHEABLE = ("ok", "no_result")
+
+#: A method, a key if it is pure, arguments, and whether its caller takes segments.
+Order = tuple[str, str | None, Arguments, bool]
+#: A status, its body, the body's large buffers, and whether the disk cache had it.
+_Made = tuple[Status, Any, list[Buffer], bool]
 
 
 @dataclass(frozen=True)
@@ -67,11 +75,13 @@ class Broken:
 
 class Worker:
     _tool: BaseTool
+    _line: Line | None = None
 
     def __init__(self) -> None:
         self._disk: DiskCache | None = None
         self._fingerprint = ""
         self._waiting: list[Buffer] = []
+        self._lent: list[Segment] = []  # until the pool's next run or ping shows that it holds them
 
     def load(self, recipe: Recipe) -> Loaded | Broken:
         with contextlib.suppress(OSError):  # a node need not have the driver's folder
@@ -92,15 +102,26 @@ class Worker:
             )
             if recipe.cache_dir:
                 self._disk = DiskCache(Path(recipe.cache_dir) / recipe.name, recipe.cache_dir_bytes)
+        except ToolshedError as error:  # it names the cause and the fix
+            return Broken(f"{type(error).__name__}: {error}")
         except (Exception, SystemExit):
             return Broken(traceback.format_exc())
         return Loaded(spec, version, self._fingerprint, os.getpid(), socket.gethostname())
 
-    def run(self, calls: list[tuple[str, str | None, Arguments]], expected: int) -> Any:
-        """Run calls, each a method, a key if it is pure, and arguments. Only pure calls come together.
+    def dial(self, address: str) -> bool:
+        self._line = Line.dial(address)
+        return self._line is not None
 
-        The `expected` number of large buffers follow the answers as return values of their own, so that
-        the pool owns them and they outlive this worker. Any more wait for `take`.
+    def attend(self) -> None:
+        """Take calls of the other methods from the shortcut."""
+        assert self._line is not None
+        self._line.answer_until_dismissed(lambda method, *args: getattr(self, method)(*args))
+
+    def run(self, calls: list[Order], expected: int) -> Any:
+        """Run calls. Only pure calls come together.
+
+        Of the large buffers that are not segments, the `expected` number follow the answers as return values
+        of their own, so that the pool owns them and they outlive this worker. Any more wait for `take`.
         """
         answers = self._run(calls)
         return self.take(expected, answers) if expected else answers
@@ -109,20 +130,21 @@ class Worker:
         buffers, self._waiting = self._waiting[:count], self._waiting[count:]
         return first, *map(storable, buffers), *[None] * (count - len(buffers))
 
-    def _run(self, calls: list[tuple[str, str | None, Arguments]]) -> tuple[list[Done], float] | Broken:
+    def _run(self, calls: list[Order]) -> tuple[list[Done], float] | Broken:
         started = time.perf_counter()
-        self._waiting = []
+        self._waiting, self._lent = [], []
         done: dict[int, tuple[Done, list[Buffer]]] = {}
         opened: dict[int, dict[str, Any]] = {}
 
         def answer(index: int) -> None:
-            method, key, _ = calls[index]
-            done[index] = self._finish(key, invoke(self._tool, method, opened[index]), copy=len(opened) > 1)
+            method, key, _, near = calls[index]
+            made = self._finish(key, invoke(self._tool, method, opened[index]))
+            done[index] = self._done(key, made, near, copy=len(opened) > 1)
 
         try:
-            for index, (_, key, arguments) in enumerate(calls):
+            for index, (_, key, arguments, near) in enumerate(calls):
                 if key and self._disk and (entry := self._disk.get(self._result_key(key))):
-                    done[index] = self._done(key, *entry, from_disk=True)
+                    done[index] = self._done(key, (*entry, True), near)
                     continue
                 try:
                     opened[index] = _open(arguments)
@@ -130,7 +152,9 @@ class Worker:
                     done[index] = ("lost", lost.args, [], False), []
                 except (ImportError, AttributeError, pickle.UnpicklingError) as error:
                     text = f"An argument does not load in the tool's environment: {error!r}"
-                    done[index] = self._finish(None, ToolResult(text=text, outcome="bad_call"))
+                    done[index] = self._done(
+                        None, self._finish(None, ToolResult(text=text, outcome="bad_call")), near
+                    )
             steps = [functools.partial(answer, index) for index in opened]
             if len(steps) == 1:
                 steps[0]()
@@ -145,31 +169,38 @@ class Worker:
         return pickle.dumps(encode(self._tool.get_stats()))
 
     def ping(self) -> None:
-        return None
+        self._lent = []
 
     def _result_key(self, key: str) -> str:
         return hash_bytes(self._fingerprint.encode(), key.encode())
 
-    def _finish(self, key: str | None, result: ToolResult, copy: bool = False) -> tuple[Done, list[Buffer]]:
+    def _finish(self, key: str | None, result: ToolResult) -> _Made:
         if result.outcome == "fault":
-            return ("fault", (str(result.text), result.side_effects), [], False), []
+            return "fault", (str(result.text), result.side_effects), [], False
         try:
-            body, buffers = pack_result(result, copy)
+            body, buffers = pack_result(result)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             return self._finish(None, ToolResult(text=f"The result cannot be sent: {error}", is_error=True))
         if key and self._disk and result.outcome in CACHEABLE:
             self._disk.put(self._result_key(key), result.outcome, body, buffers)
-        return self._done(key, result.outcome, body, buffers, from_disk=False)
+        return result.outcome, body, buffers, False
 
     def _done(
-        self, key: str | None, outcome: Outcome, body: bytes, buffers: list[Buffer], from_disk: bool
+        self, key: str | None, made: _Made, near: bool, copy: bool = False
     ) -> tuple[Done, list[Buffer]]:
-        # A pure result's buffers are named after its call, so they need no hashing.
-        blobs = [
-            (f"{self._result_key(key)}.{index}" if key else hash_bytes(buffer), len(buffer))
-            for index, buffer in enumerate(buffers)
-        ]
-        return (outcome, body, blobs, from_disk), buffers
+        """An answer, and its buffers for Ray. Pass `copy` if the tool may write to them before they go."""
+        status, body, buffers, from_disk = made
+        blobs: list[Blob] = []
+        for_ray = []
+        for index, buffer in enumerate(buffers):
+            if segment := share(buffer) if near else None:
+                self._lent.append(segment)
+            else:
+                for_ray.append(bytes(buffer) if copy else buffer)
+            # A pure result's buffers are named after its call, so they need no hashing.
+            name = f"{self._result_key(key)}.{index}" if key else hash_bytes(buffer)
+            blobs.append((name, segment, len(buffer)))
+        return (status, body, blobs, from_disk), for_ray
 
 
 class _Lost(Exception):
