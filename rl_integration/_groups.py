@@ -43,7 +43,7 @@ class Member:
 
 
 class Groups:
-    """For one event loop. A rollout joins before its first `await`, so that the others know to wait for it."""
+    """For one event loop. A rollout joins before its first `await`, so that the others wait for it."""
 
     def __init__(self) -> None:
         self._open: dict[Hashable, Group] = {}

@@ -9,6 +9,9 @@ from PIL.Image import Image
 
 from toolshed.agent import hermes
 from toolshed.errors import ConfigError
+from toolshed.tool_spec import Schema
+
+from ._tools import name_of
 
 
 def sees_images(processor: Any) -> bool:
@@ -25,6 +28,17 @@ def chat_of(turns: Sequence[hermes.Turn], processor: Any) -> list[dict[str, Any]
             "set `hide_tool_images: true` under `toolshed:` in tools.yaml."
         )
     return [{"role": role, "content": "".join(map(str, parts))} for role, parts in turns]
+
+
+def check_schemas_shown(prompt_ids: list[int], tokenizer: Any, schemas: Sequence[Schema], limit: str) -> None:
+    """Refuse a prompt that has lost schemas, to the chat template or to the trainer's setting `limit`."""
+    text = tokenizer.decode(prompt_ids)
+    if missing := [name for name in map(name_of, schemas) if f'"{name}"' not in text]:
+        raise ConfigError(
+            f"The model's prompt lacks the schema of {missing[0]}. If the trainer cut it to its present "
+            f"{len(prompt_ids):,} tokens, raise {limit}. Otherwise the chat template drops the system turn; "
+            "give the model one that keeps it."
+        )
 
 
 def images_of(turns: Sequence[hermes.Turn]) -> list[Image]:

@@ -142,7 +142,10 @@ def verl_overrides(path: str | os.PathLike[str], limits: Limits | None = None) -
 
 def openrlhf_agent(path: str | os.PathLike[str]) -> str:
     """The text of the agent file that goes with a `tools.yaml`."""
-    return f"from toolshed.integration.openrlhf import executor_for\nAgentExecutor = executor_for({str(path)!r})\n"
+    return (
+        "from toolshed.integration.openrlhf import executor_for\n"
+        f"AgentExecutor = executor_for({str(path)!r})\n"
+    )
 
 
 def build_tools_yaml(

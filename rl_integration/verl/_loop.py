@@ -23,7 +23,7 @@ from .._attempt import Attempt
 from .._groups import Groups
 from .._rollouts import Rollouts, TooManyFaults
 from .._task import Task, read_prompt, scorer_for
-from .._tokens import chat_of, images_of, media_ids
+from .._tokens import chat_of, check_schemas_shown, images_of, media_ids
 from . import _alarm
 from ._reward import SCORES, figures
 from ._tools import ToolshedMethodTool
@@ -82,6 +82,12 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
         """The images as evaluation shows them: the processor alone resizes them."""
         images = images_of(self._prompt)
         return {"images": images} if images else {}
+
+    async def _handle_pending_state(self, agent_data: Any, sampling_params: Any) -> Any:
+        state = await super()._handle_pending_state(agent_data, sampling_params)
+        shown = agent_data.prompt_ids, self.tokenizer, self._attempt.episode.schemas()
+        await asyncio.to_thread(check_schemas_shown, *shown, "data.max_prompt_length")
+        return state
 
     async def _handle_generating_state(self, agent_data: Any, sampling_params: Any, **kwargs: Any) -> Any:
         await super()._handle_generating_state(agent_data, sampling_params, **kwargs)
@@ -157,9 +163,8 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
             else set(chosen) & set(rollouts.tools.targets),
             about=about | ({"validation": True} if info.get("validate") else {}),
         )
-        if "toolshed.integration.verl" not in str(self.config.reward.custom_reward_function.path).replace(
-            "/", "."
-        ):
+        rewarder = str(self.config.reward.custom_reward_function.path).replace("/", ".")
+        if "toolshed.integration.verl" not in rewarder:
             return task
         truth = row["reward_model"]["ground_truth"]
         scorer = scorer_for(truth, task.question, str(row.get("data_source") or ""), extra)

@@ -45,7 +45,10 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
     async def execute(
         self, instance_id: str, parameters: dict[str, Any], agent_data: Any = None, **kwargs: Any
     ) -> tuple[Any, float, dict[str, Any]]:
-        """The reply, 0.1 for a call that worked, and its metrics. Without `agent_data`, `create` starts an episode."""
+        """The reply, 0.1 for a call that worked, and its metrics.
+
+        Without `agent_data`, the episode lasts from `create` to `release`.
+        """
         instance = self._instances.setdefault(instance_id, SimpleNamespace(calls=0, fault=""))
         owner = instance if agent_data is None else agent_data
         episodes = vars(owner).setdefault("_toolshed", {})

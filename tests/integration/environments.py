@@ -33,7 +33,9 @@ def python_of(trainer):
             install = ["install", "--quiet", "--no-deps", "--no-compile", "--requirement", pins]
             subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
             (own,) = folder.glob("lib/python*/site-packages")
-            (own / "behind.pth").write_text(f"import site; site.addsitedir({behind!r})\n")
+            # The `kernels` behind suits only its own transformers, and is optional.
+            line = f"import site, sys; site.addsitedir({behind!r}); sys.modules['kernels'] = None\n"
+            (own / "behind.pth").write_text(line)
             stamp.write_text(wanted)
     return python
 

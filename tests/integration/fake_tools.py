@@ -9,7 +9,8 @@ from PIL import Image
 from toolshed import BaseTool, ToolResult, tool_method
 from toolshed.errors import ToolFault
 
-SIDE = 400  # so that every array goes through the object store
+SIDE = 400  # so that $layer is in a segment of shared memory, and $sum, at half its size, in Ray's store
+SUM_BYTES = 4 * SIDE**2
 
 
 class Painter(BaseTool):
@@ -59,7 +60,7 @@ class Adder(BaseTool):
             amount: The number.
         """
         time.sleep(0.01)
-        return ToolResult(text="Stored $sum.", variables={"sum": layer + amount})
+        return ToolResult(text="Stored $sum.", variables={"sum": (layer + amount).astype(np.int32)})
 
 
 class Reader(BaseTool):
@@ -94,7 +95,7 @@ def _burn(fuse):
         raise ToolFault("the fuse blew")
 
 
-#: Without a cache, whatever stays in the object store is a leak. Without retries, each fault comes through.
+#: Without a cache, whatever stays stored is a leak. Without retries, each fault comes through.
 TOOLS = {
     name.lower(): {"import_path": f"tests.integration.fake_tools:{name}", "cache_mb": 0, "max_retries": 0}
     for name in ("Painter", "Adder", "Reader")

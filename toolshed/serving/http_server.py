@@ -180,7 +180,7 @@ class EpisodeServer:
         if name not in self._episodes:
             if batch.number:
                 raise web.HTTPGone(
-                    text=f"The episode was closed, was idle for {self._expiry_s:g} s, or its server restarted."
+                    text=f"The episode was idle for {self._expiry_s:g} s, or the server restarted."
                 )
             if len(self._episodes) >= protocol.MAX_EPISODES:
                 raise web.HTTPServiceUnavailable(text=f"{protocol.MAX_EPISODES:,} episodes are open already.")

@@ -58,6 +58,13 @@ class Backend(ABC):
     def close(self, summary: Mapping[str, Any] | None) -> None:
         """Send the summary, which is None if the run did not reach its end."""
 
+    def rest(self) -> None:  # noqa: B027 - most have nothing to do
+        """Called between looks at the folder."""
+
+    def in_sample(self, record: Record) -> bool:
+        """The rollouts of a group are in or out together."""
+        return self.settings.samples((record["step"], record["group"]) if "step" in record else record["id"])
+
     def is_moving(self) -> bool:
         """Whether to go on waiting for it. Called from another thread."""
         return not self.outage()

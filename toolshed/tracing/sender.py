@@ -59,6 +59,7 @@ class Sender:
                 backend.stepped = time.monotonic()
             if last:
                 break
+            backend.rest()
             self._ended.wait(_POLL_S)
         backend.close(backend.run.summary())
         if lost:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from toolshed.codec import hash_bytes
 from toolshed.errors import require
 from toolshed.records import Record
 from toolshed.tracing.backend import NO_KEY, Backend, Undelivered, answer_of, base_url, numbers
+from toolshed.tracing.steps import Step, is_validation
 
 _COLUMNS = ("id", "status", "image", "last_tool_image", "input", "output", "reward", "calls", "seconds")
 _IMAGE_SIDE = 512
 _CELL = 2000
+_STEP_OVER_S = 15.0  # of no rollouts
 
 
 class WandbBackend(Backend):
@@ -57,17 +60,32 @@ class WandbBackend(Backend):
         self._totals: Counter[str] = Counter()
         self._sums: dict[str, tuple[float, int]] = {}
         self._rows: list[Record] = []
+        self._steps: dict[int, dict[str, Step]] = defaultdict(lambda: defaultdict(Step))
+        self._unsent: set[int] = set()
+        self._heard_at = time.monotonic()
+        if self.info.get("pipeline") == "rollouts":
+            for split in ("rollouts", "validation"):
+                self._run.define_metric(f"{split}/*", step_metric="training_step")
 
     def send(self, records: Sequence[Record]) -> None:
         for record in records:
+            if "step" in record:
+                self._add_rollout(record)
             self._count(record)
-            if len(self._rows) < self.settings.table_rows and self.settings.samples(record["id"]):
+            if len(self._rows) < self.settings.table_rows and self.in_sample(record):
                 self._rows.append(record)
-        if (step := self._totals["samples"]) >= self._run.step:  # a resumed run has the earlier steps
+        if not self._steps:
             means = {f"mean/{name}": total / count for name, (total, count) in self._sums.items()}
-            self._run.log(numbers(self._totals, "total/") | means, step=step, commit=True)
+            self._log(numbers(self._totals, "total/") | means)
+
+    def rest(self) -> None:
+        """A trainer's workers are killed without notice, so its last step cannot wait for `close`."""
+        if self._unsent and time.monotonic() - self._heard_at > _STEP_OVER_S:
+            self._log(self._take_step())
 
     def close(self, summary: Mapping[str, Any] | None) -> None:
+        while self._unsent:
+            self._run.log(self._take_step())
         tables = {"tables/samples": self._wandb.Table(list(_COLUMNS), list(map(self._row, self._rows)))}
         if summary and summary.get("table"):
             rows = [
@@ -82,6 +100,22 @@ class WandbBackend(Backend):
         rest = {key: value for key, value in (summary or {}).items() if key != "headline"}
         self._run.summary.update(numbers(rest, "summary/") | numbers((summary or {}).get("headline", {})))
         self._run.finish(exit_code=summary.get("exit_code", 0) if summary else 1)
+
+    def _log(self, row: dict[str, float]) -> None:
+        if (step := self._totals["samples"]) >= self._run.step:  # a resumed run has the earlier steps
+            self._run.log(row, step=step, commit=True)
+
+    def _add_rollout(self, record: Record) -> None:
+        if self._unsent and min(self._unsent) < record["step"]:
+            self._log(self._take_step())
+        self._steps[record["step"]]["validation" if is_validation(record) else "rollouts"].add(record)
+        self._unsent.add(record["step"])
+        self._heard_at = time.monotonic()
+
+    def _take_step(self) -> dict[str, float]:
+        self._unsent.remove(step := min(self._unsent))
+        figures = {split: each.figures() for split, each in self._steps[step].items()}
+        return {"training_step": step} | numbers(figures)
 
     def _count(self, record: Record) -> None:
         self._totals.update({"samples": 1, "failed": record["status"] != "ok", **record.get("usage", {})})

@@ -85,15 +85,17 @@ class WeaveBackend(Backend):
     def send(self, records: Sequence[Record]) -> None:
         keys = []
         for record in records:
-            if self.settings.samples(record["id"]) and (key := self._call_id(record)) not in self._sent:
+            if self.in_sample(record) and (key := self._call_id(record)) not in self._sent:
                 tree = span_tree(record, functools.partial(self.preview, side=_IMAGE_SIDE))
-                self._log(tree, None, key)
+                self._log(tree, None, self._attributes | _place_in_training(record), key)
                 keys.append(key)
                 self.stepped = time.monotonic()
         if keys:
             self._confirm(keys)
 
     def close(self, summary: Mapping[str, Any] | None) -> None:
+        if self.info.get("pipeline") == "rollouts":  # a policy that changes is no subject of an evaluation
+            return
         key = "evaluation-" + hash_bytes(json.dumps([summary, self.settings.sample]).encode())
         if summary is None or key in self._sent or not any("scores" in r for r in self.run.records()):
             return
@@ -128,19 +130,19 @@ class WeaveBackend(Backend):
         before, self._last_seen = self._last_seen, (self._client.num_outstanding_jobs, self.stepped)
         return before != self._last_seen and not self._errors.seen
 
-    def _log(self, span: Span, parent: Any, call_id: str | None = None) -> None:
+    def _log(self, span: Span, parent: Any, attributes: dict[str, Any], call_id: str | None = None) -> None:
         call = self._client.create_call(
             span.kind,
             span.inputs,
             parent,
-            attributes=dict(self._attributes),
+            attributes=dict(attributes),
             display_name=span.label[:_MAX_LABEL] or span.kind,
             use_stack=False,
             started_at=_moment(span.started_at),
             _call_id_override=call_id,
         )
         for child in span.children:
-            self._log(child, call)
+            self._log(child, call, attributes)
         error = EpisodeError(span.error) if span.error else None
         self._client.finish_call(call, span.output, error, ended_at=_moment(span.ended_at))
 
@@ -158,6 +160,10 @@ class WeaveBackend(Backend):
         rest = int(hash_bytes(name.encode()), 16)
         milliseconds = int(record["started_at"] * 1000) % 2**48
         return str(uuid.UUID(int=milliseconds << 80 | 7 << 76 | (rest >> 116) << 64 | 2 << 62 | rest % 2**62))
+
+
+def _place_in_training(record: Record) -> dict[str, Any]:
+    return {"step": record["step"], "rollout_group": record["group"]} if "step" in record else {}
 
 
 def _moment(seconds: float) -> datetime.datetime:

@@ -1,0 +1,232 @@
+"""The core of the adapters, without a trainer."""
+
+import asyncio
+import json
+import multiprocessing.pool
+
+import numpy as np
+import pytest
+
+from tests.integration.scripts import call, photo, write_tools
+from tests.tracing.records import episode
+from tests.tracing.stub import Stub
+from toolshed.agent import Message
+from toolshed.errors import ConfigError, InputError
+from toolshed.integration import _attempt, _rollouts
+from toolshed.integration._groups import Groups
+from toolshed.integration._rollouts import Rollouts, TooManyFaults
+from toolshed.integration._task import Task, read_prompt
+from toolshed.records import RunFolder
+from toolshed.records.shared import SharedWriter
+from toolshed.tracing.steps import summarize
+
+LAYER = call("painter.red", image_index=0)
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    for module in (_attempt, _rollouts):
+        monkeypatch.setattr(module, "pause", lambda _: asyncio.sleep(0))
+
+
+@pytest.fixture
+def fuse(tmp_path):
+    def make(faults):
+        (tmp_path / "fuse").write_text(str(faults))
+        return str(tmp_path / "fuse")
+
+    return make
+
+
+def task(**fields):
+    return Task([Message("user", "<image>Is it red?", [photo(9)])], "Yes", **fields)
+
+
+def saying(*turns):
+    async def play(attempt):
+        replies = []
+        for turn in turns:
+            if (reply := await attempt.step(turn)) is None:
+                break
+            replies += reply[1]
+        return replies
+
+    return play
+
+
+async def test_a_fault_is_played_again_in_a_new_episode(toolkit, fuse):
+    play = saying(LAYER, call("reader.read", layer="$layer", fuse=fuse(2)), "<answer>Yes</answer>")
+    attempt, replies = await Rollouts.of(toolkit).run(task(), play)
+    assert (attempt.number, attempt.reward) == (3, 1.0)
+    assert "The value is 9." in replies[1] and "Earlier values" not in replies[0]
+
+
+async def test_a_lasting_fault_has_no_reward_and_too_many_stop_the_run(toolkit, fuse, tmp_path):
+    rollouts = Rollouts.of(toolkit, out=tmp_path / "run", retries=1, max_fault_rate=0.25, fault_window=4)
+    failing = saying(LAYER, call("reader.read", layer="$layer", fuse=fuse(99)))
+    for _ in range(2):  # a fault that has left the window does not count
+        attempt, replies = await rollouts.run(task(), failing)
+        assert attempt.reward is None and attempt.number == 2 and "fuse" not in str(replies)
+        for _ in range(3):
+            await rollouts.run(task(), saying("<answer>No</answer>"))
+    await rollouts.run(task(), failing)
+    with pytest.raises(TooManyFaults, match=r"2 of the last 4 .* the fuse blew"):
+        await rollouts.run(task(), failing)
+    with pytest.raises(TooManyFaults):
+        rollouts.begin(task())
+    rollouts.close()
+    run = RunFolder(tmp_path / "run")
+    assert all(("scores" in record) == (record["status"] == "ok") for record in run.records())
+    assert run.summary()["headline"]["faults"] == 4
+
+
+async def test_a_single_call_is_repeated_unless_it_acted_or_another_relied_on_it(toolkit, fuse):
+    rollouts = Rollouts.of(toolkit)
+    attempt = rollouts.begin(task())
+    await attempt.call("painter.red", {"image_index": 0})
+    assert (await attempt.call("reader.read", {"layer": "$layer", "fuse": fuse(2)})).text == "The value is 9."
+    read = attempt.call("reader.read", {"layer": "$layer", "fuse": fuse(1)})
+    first, _ = await asyncio.gather(read, attempt.call("painter.red", {"image_index": 0}))
+    assert first is None and attempt.fault and await attempt.call("painter.red", {"image_index": 0}) is None
+    await rollouts.end(attempt)
+
+    attempt = rollouts.begin(task())
+    assert await attempt.call("reader.act", {"fuse": fuse(1)}) is None
+    await rollouts.end(attempt)
+    assert attempt.reward is None
+
+
+async def test_a_cancelled_trajectory_is_closed(toolkit):
+    called = asyncio.get_running_loop().create_future()
+
+    async def play(attempt):
+        await attempt.step(LAYER)
+        called.set_result(attempt.episode.inner)
+        await asyncio.Event().wait()
+
+    running = asyncio.create_task(Rollouts.of(toolkit).run(task(), play))
+    assert "layer" in (await called).variables
+    running.cancel()
+    await asyncio.wait([running])
+    assert running.cancelled() and not (await called).variables
+
+
+async def test_only_the_listed_functions_are_shown_and_callable(toolkit):
+    rollouts = Rollouts.of(toolkit, ["painter.red", "adder.add"], system_prompt="Be brief.")
+    attempt, replies = await rollouts.run(task(functions=["adder.add"]), saying(LAYER))
+    (system,) = (await attempt.prompt())[0][1]
+    assert system.startswith("Be brief.\n\n# Tools") and "adder.add" in system and "painter" not in system
+    assert "Unknown tool 'painter.red'. Valid: adder.add." in replies[0]
+    with pytest.raises(ConfigError, match=r"Did you mean 'painter\.red'"):
+        Rollouts.of(toolkit, ["painter.rde"])
+
+
+async def test_a_file_gives_its_own_words_and_settings(toolkit, tmp_path, caplog):
+    path = write_tools(tmp_path / "tools.yaml", toolkit, limits={"max_turns": 1}, retries=5)
+    path.write_text(path.read_text().replace("Store the red", "Keep the red"))
+    rollouts = Rollouts.from_file(path, retries=0)
+    assert "describes painter.red in other words" in caplog.text and rollouts.settings.retries == 0
+    attempt, _ = await rollouts.run(task(), saying(LAYER))
+    assert "Keep the red" in (await attempt.prompt())[0][1][0]
+    assert attempt.trajectory.stop_reason == "max_turns"
+    assert Rollouts.from_file(path).tools.toolkit is rollouts.tools.toolkit
+    for wrong, message in [({"retrys": 1}, "Did you mean 'retries'"), ({"tracing": "weave"}, "set `out`")]:
+        with pytest.raises(ConfigError, match=message):
+            Rollouts.from_file(path, **wrong)
+
+
+async def test_the_neutral_reward_waits_for_the_group():
+    groups = Groups()
+
+    async def member(key, reward, delay):
+        with groups.join(key) as me:
+            for _ in range(delay):
+                await asyncio.sleep(0)
+            if reward == "raise":
+                raise RuntimeError
+            return await me.neutral_reward() if reward is None else me.decide(reward)
+
+    plan = [("a", None, 1), ("a", 1.0, 5), ("a", "raise", 7), ("a", 0.0, 9), ("a", None, 3), ("b", 0.2, 2)]
+    found = await asyncio.gather(*(member(*each) for each in plan), return_exceptions=True)
+    assert found[0] == found[4] == 0.5 and groups.is_idle
+    assert await member("alone", None, 0) == pytest.approx(0.4)
+
+
+def test_prompts_read_alike_in_every_layout(tmp_path):
+    photo(5).save(path := tmp_path / "a.png")
+    parts = [
+        {"type": "text", "text": "In "},
+        {"type": "image", "image": photo(5)},
+        {"type": "text", "text": "?"},
+    ]
+    for prompt, images in [
+        ("In <image>?", [str(path)]),
+        ([{"role": "user", "content": "In <image>?"}], [{"bytes": path.read_bytes()}]),
+        (np.array([{"role": "user", "content": parts}]), []),
+    ]:
+        (message,) = read_prompt(prompt, images)
+        assert message.text == "In <image>?" and message.images[0].getpixel((0, 0)) == (5, 0, 0)
+    assert read_prompt("Unmarked", [photo(1)])[0].parts()[1] == "Unmarked"
+    np.save(tmp_path / "depth.npy", np.ones((150, 200), np.float32))
+    camera = {"fx": 100, "fy": 100, "cx": 100, "cy": 75, "width": 200, "height": 150}
+    depth = [{"path": str(tmp_path / "depth.npy"), "camera": camera}]
+    assert "depth" in read_prompt("<image>", [str(path)], depth)[0].images[0].info
+    with pytest.raises(InputError, match="not video"):
+        read_prompt([{"role": "user", "content": [{"type": "video"}]}])
+
+
+def test_many_writers_share_a_folder_and_mend_a_torn_line(tmp_path):
+    run = RunFolder(tmp_path)
+
+    def write(name):  # each has a lock of its own, as a process would
+        writer = SharedWriter(run, {}, {"settings": {"pipeline": "rollouts"}})
+        for number in range(20):
+            writer.append({"id": f"{name}-{number}", "status": "ok", "text": "x" * 20_000})
+
+    write("first")
+    with (tmp_path / "records.jsonl").open("ab") as file:
+        file.write(b'{"id": "killed", "text": "' + b"x" * 100_000)
+    with multiprocessing.pool.ThreadPool(4) as threads:
+        threads.map(write, "abcd")
+    assert len({record["id"] for record in run.records()}) == 100
+    with pytest.raises(ConfigError, match="holds a run with other settings"):
+        SharedWriter(run, {}, {"settings": {"pipeline": "eval"}})
+
+
+def test_the_figures_of_a_step(tmp_path):
+    writer = SharedWriter(RunFolder(tmp_path), {}, {})
+    for step, group, reward in [(1, "a", 1), (1, "a", 1), (1, "b", 0), (1, "b", 1), (2, "a", 0)]:
+        record = episode("x", reward) | {"status": "ok", "attempts": 1, "step": step, "group": group}
+        record["calls"][1]["started_at"] -= 0.75  # it overlaps the first for 0.5 s
+        writer.append(record)
+    first, second = summarize(writer.run)["table"]
+    assert (first["reward"], first["equal_reward_groups"], first["tool_wait_s"]) == (0.75, 0.5, 2.5)
+    assert first["cache_hit_rate"] == first["bad_call_rate"] == 1 / 3 and "equal_reward_groups" not in second
+
+
+@pytest.mark.slow
+async def test_one_of_many_writers_traces_rollouts_by_step_and_group(toolkit, fuse, tmp_path, monkeypatch):
+    tracing = {"weave": True, "wandb": True, "patience_s": 120}
+    with Stub() as stub:
+        for name, value in stub.environment(tmp_path).items():
+            monkeypatch.setenv(name, value)
+        leader, other = (Rollouts.of(toolkit, out=tmp_path / "run", tracing=tracing, retries=0) for _ in "12")
+        for step, group, answers in [(1, "a", "Yes Yes"), (1, "b", "Yes No"), (2, "a", "No No")]:
+            for rollouts, answer in zip((leader, other), answers.split(), strict=True):
+                await rollouts.run(task(step=step, group=group), saying(LAYER, f"<answer>{answer}</answer>"))
+        await other.run(task(step=2, group="a"), saying(call("reader.act", fuse=fuse(1))))
+        other.close()
+        leader.close()
+    places = [
+        (each["attributes"]["step"], each["attributes"]["rollout_group"]) for each in stub.named("episode")
+    ]
+    assert places == [(1, "a")] * 2 + [(1, "b")] * 2 + [(2, "a")] * 3
+    assert len(stub.named("painter.red")) == 6 and not stub.named("Evaluation.evaluate") and not stub.outside
+    rows = [row for row in stub.streamed("wandb-history.jsonl") if "training_step" in row]
+    keys = ("reward", "faults", "equal_reward_groups")
+    assert [[row["training_step"], *(row[f"rollouts/{key}"] for key in keys)] for row in rows] == [
+        [1, 0.75, 0, 0.5],
+        [2, 0, 1, 1],
+    ]
+    assert rows[0]["rollouts/tool_wait_s"] > 0 and "rollouts/cache_hit_rate" in rows[0]
+    assert json.loads((tmp_path / "run/summary.json").read_text())["headline"]["rollouts"] == 7
