@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import pkgutil
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 
 import yaml
 
 from toolshed import __version__
-from toolshed.errors import ConfigError, InputError, ToolshedError, unknown
+from toolshed.command import guarded
+from toolshed.errors import ConfigError, unknown
 
 
 def commands() -> dict[str, dict[str, str]]:
@@ -20,25 +19,6 @@ def commands() -> dict[str, dict[str, str]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     return guarded(_dispatch, argv)
-
-
-def guarded(command: Callable[[list[str]], int], argv: Sequence[str] | None) -> int:
-    """Run a command. An error that the user can mend becomes one message and an exit status."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # as `python -m` would, so that `import_path: my_tool:Tool` works
-    try:
-        return command(list(sys.argv[1:] if argv is None else argv))
-    except BrokenPipeError:  # as in `toolshed logs NAME | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (ToolshedError, OSError) as error:
-        if os.environ.get("TOOLSHED_TRACEBACK"):
-            raise
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError | InputError) else 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -31,6 +31,10 @@ _EXTRAS = {
     "eval": "pyarrow",
     "sim": "mujoco",
     "tracing": "weave",
+    "web": "fastapi",
+    "mcp": "mcp",
+    "trl": "trl",
+    "metrics": "prometheus-client",
 }
 _BY_TYPE = {"number": 0.5, "integer": 1, "string": "test", "boolean": False, "array": [], "object": {}}
 

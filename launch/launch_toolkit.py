@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import signal
-import threading
 from collections.abc import Sequence
 
 import toolshed
-
-from .cli import guarded
+from toolshed.command import guarded, hold
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,11 +40,6 @@ def _launch(argv: list[str]) -> int:
     if args.detached:
         print(f"{ready} Stop it with: toolshed down {args.router_name}")
         return 0
-    stop = threading.Event()
     with toolkit:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                signal.signal(number, lambda *_: stop.set())
-        print(f"{ready} Ctrl-C stops it.", flush=True)
-        stop.wait()
+        hold(f"{ready} Ctrl-C stops it.")
     return 0

@@ -14,6 +14,7 @@ import time
 from typing import Any
 
 from toolshed import __version__
+from toolshed.command import guarded
 from toolshed.errors import StartError
 from toolshed.records.files import write_json
 from toolshed.runtime.addresses import token_environment
@@ -22,7 +23,6 @@ from toolshed.serving.record import ServerRecord, write_token
 from toolshed.tool_spec import Schema
 from toolshed.tools_yaml import build_tools_yaml, openrlhf_agent, write_tools_yaml
 
-from .cli import guarded
 from .driver import open_toolkit
 from .settings import Settings
 from .sweep import Outcome

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from toolshed.errors import ConfigError
+from toolshed.datasets.tables import parquet_to_write
 
 
 def main(argv: list[str]) -> int:
@@ -18,11 +18,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--seed", type=int, default=0, help="two seeds share no scene (0)")
     parser.add_argument("--force", action="store_true", help="replace the file if it exists")
     options = parser.parse_args(argv)
-    path = options.file.expanduser()
-    if path.suffix != ".parquet":
-        raise ConfigError(f"{path}: give a name that ends in .parquet.")
-    if path.exists() and not options.force:
-        raise ConfigError(f"{path} exists. Give another name, or --force.")
+    path = parquet_to_write(options.file, options.force)
     from toolshed.datasets.generated import write_benchmark  # loads the simulator
 
     count = write_benchmark(path, options.scenes, options.seed)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from toolshed.errors import InputError, require
+from toolshed.errors import ConfigError, InputError, require
 
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Row]]
@@ -60,6 +60,16 @@ def read_table(path: Path, is_header: HeaderTest) -> Rows:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except UnicodeError as error:
         raise InputError(f"{path} is not readable text ({error}). Save it as UTF-8.") from None
+
+
+def parquet_to_write(name: Path, force: bool) -> Path:
+    """The file that a command was told to write, once it is safe to."""
+    path = name.expanduser()
+    if path.suffix != ".parquet":
+        raise ConfigError(f"{path}: give a name that ends in .parquet.")
+    if path.exists() and not force:
+        raise ConfigError(f"{path} exists. Give another name, or --force.")
+    return path
 
 
 def _parquet(path: Path) -> Rows:

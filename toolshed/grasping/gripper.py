@@ -16,13 +16,6 @@ from toolshed.geometry import Array
 #: Centre, left base, right base, left tip and right tip: the points that trained models expect.
 #: They are a fixed sign for a pose, wider than any real fingers.
 KEY_POINTS: Array = np.array([[0, 0, 0], [0.08, 0, 0], [-0.08, 0, 0], [0.08, 0, 0.08], [-0.08, 0, 0.08]])
-KEY_POINT_NAMES = (
-    "Grasp center",
-    "Left finger base",
-    "Right finger base",
-    "Left finger tip",
-    "Right finger tip",
-)
 
 
 @dataclass(frozen=True)

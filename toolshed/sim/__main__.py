@@ -6,13 +6,12 @@ import argparse
 import contextlib
 import os
 import sys
-import threading
 
-from toolshed.errors import ToolshedError
+from toolshed.command import guarded, hold
 from toolshed.tools.robot_api import DEFAULT_PORT, TOKEN_VARIABLE
 
 
-def main(argv: list[str] | None = None) -> int:
+def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m toolshed.sim",
         description="Serve a simulated table, camera and gripper through the robot's HTTP API.",
@@ -24,23 +23,17 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--size", type=int, nargs=2, default=(640, 480), metavar=("WIDTH", "HEIGHT"))
     parser.add_argument("--depth-noise", type=float, default=0.0, help="standard deviation at 1 m, in metres")
     args = parser.parse_args(argv)
-    try:
-        from toolshed.sim.server import serve
-        from toolshed.sim.simulator import Simulator
+    from toolshed.sim.server import serve
+    from toolshed.sim.simulator import Simulator
 
-        with (
-            contextlib.suppress(KeyboardInterrupt),
-            contextlib.closing(Simulator(args.seed, tuple(args.size), args.depth_noise)) as simulator,
-            serve(simulator, args.host, args.port, os.environ.get(TOKEN_VARIABLE, "").strip()) as url,
-        ):
-            names = ", ".join(thing.name for thing in simulator.truth().objects)
-            print(f"Simulated robot at {url}\nScene {args.seed}: {names}. Ctrl-C stops it.", flush=True)
-            threading.Event().wait()
-    except ToolshedError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    with (
+        contextlib.closing(Simulator(args.seed, tuple(args.size), args.depth_noise)) as simulator,
+        serve(simulator, args.host, args.port, os.environ.get(TOKEN_VARIABLE, "").strip()) as url,
+    ):
+        names = ", ".join(thing.name for thing in simulator.truth().objects)
+        hold(f"Simulated robot at {url}\nScene {args.seed}: {names}. Ctrl-C stops it.")
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(main, None))

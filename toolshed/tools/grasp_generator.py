@@ -15,9 +15,10 @@ from toolshed.geometry.cloud import camera_and_pixels
 from toolshed.grasping.antipodal import Antipodal
 from toolshed.grasping.candidates import REASONS, Backend
 from toolshed.grasping.graspgen import GraspGen
-from toolshed.grasping.gripper import KEY_POINT_NAMES, KEY_POINTS, Gripper, transform
+from toolshed.grasping.gripper import KEY_POINTS, Gripper, transform
 from toolshed.grasping.picture import draw_gripper
 from toolshed.grasping.planner import Plan, Planner
+from toolshed.scoring.coordinates import GRASP_LABELS
 from toolshed.tool_result import ToolResult
 from toolshed.tools import checks
 from toolshed.tools.base import BaseTool, tool_method
@@ -140,7 +141,7 @@ class GraspGeneratorTool(BaseTool):
 
         pixels = camera_and_pixels(scene)[0].project(transform(plan.pose, KEY_POINTS))
         points = pixels / image.size
-        lines = [f"{name}: ({x:.3f}, {y:.3f})" for name, (x, y) in zip(KEY_POINT_NAMES, points, strict=True)]
+        lines = [f"{name}: ({x:.3f}, {y:.3f})" for name, (x, y) in zip(GRASP_LABELS, points, strict=True)]
         widened = (
             " The mask alone gave no good grasp, so this one is on what is joined to it."
             if plan.widened
