@@ -45,8 +45,9 @@ def wording(tmp_path):
         (FILE, "utf-16"),
         (FILE, "cp1252"),
         (json.dumps(yaml.safe_load(FILE), indent="\t"), "utf-8"),
+        (FILE.replace("tools:", "toolshed: {out: run}\ntools:\n  - class_name: other.Search"), "utf-8"),
     ],
-    ids=["plain", "windows", "utf-16", "cp1252", "json"],
+    ids=["plain", "windows", "utf-16", "cp1252", "json", "a trainer's"],
 )
 def test_descriptions_are_replaced_and_the_rest_stays(wording, text, encoding):
     ours = describe_class(Sam2SegmentationTool).openai_schemas(use_image_by_index=True)

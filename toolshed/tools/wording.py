@@ -16,6 +16,7 @@ from toolshed.documents import read_document
 from toolshed.errors import ConfigError, InputError, ToolFault, unknown
 
 _OUTCOMES = ("ok", "no_result")
+_SECTIONS = ("tools", "replies", "toolshed")  # the last holds a trainer's settings
 _FIELD = re.compile(r"([A-Za-z]\w*)(\[\w+\])*")
 
 
@@ -61,12 +62,14 @@ def read_wording(path: str | os.PathLike[str]) -> dict[str, MethodWording]:
 def _parse(document: Any) -> dict[str, MethodWording]:
     sections = _expect(document, dict, "the file")
     for key in sections:
-        if key not in ("tools", "replies"):
-            raise ConfigError(unknown("section", key, ("tools", "replies")))
+        if key not in _SECTIONS:
+            raise ConfigError(unknown("section", key, _SECTIONS))
     found: dict[str, MethodWording] = {}
     for index, entry in enumerate(_expect(sections.get("tools") or [], list, "tools")):
         where = f"tools[{index}]"
         schema = _expect(entry, dict, where).get("tool_schema", entry)
+        if not str(entry.get("class_name", "toolshed.")).startswith("toolshed."):
+            continue  # another library's tool, in the same trainer's file
         function = _expect(
             _expect(schema, dict, where).get("function"), dict, f"{where}.tool_schema.function"
         )
