@@ -108,7 +108,7 @@ async def test_the_six_steps(toolkit, awaited):
     assert pictured["has_image"]
     assert base64.b64decode(pictured["image_data"]).startswith(b"\xff\xd8")
     assert (plain["tool_name"], plain["result"], "image_data" in plain) == ("scene.area", "80", False)
-    assert complete["message"] == "80 pixels"
+    assert (plain["full_result"], complete["message"]) == ("80", "80 pixels")
 
 
 async def test_the_sync_methods_work_inside_a_running_loop(toolkit):

@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+from unittest import mock
 
 import pytest
 from PIL import Image
@@ -11,6 +12,7 @@ import toolshed
 from toolshed import agent_step_types
 from toolshed.agent import ScriptedProvider, create_tool_agent
 from toolshed.agent.providers import PROVIDERS
+from toolshed.launch.launch_toolkit import main as launch
 from toolshed.prompts import coordinate_conventions, spatial_reasoning, variables
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.tool_manifest import TOOL_MANIFEST
@@ -96,6 +98,17 @@ def test_prompts():
     assert variables.get_variable_prompt(False) == variables.VARIABLE_HANDLING_BASE_PROMPT
     assert variables.VARIABLE_HANDLING_CODE_EXECUTOR_PROMPT in variables.get_variable_prompt(True)
     assert variables.VARIABLE_HANDLING_BASE_PROMPT in variables.VARIABLE_HANDLING_PROMPT
+
+
+def test_toolshed_launch_hands_each_flag_on(monkeypatch):
+    start = mock.Mock(**{"return_value.get_active_tools.return_value": []})
+    monkeypatch.setattr(toolshed, "start_toolkit", start)
+    flags = "--router-name a --namespace b --ray-address c --dashboard-port 1 --placement-group-size 8"
+    assert launch(["--config", "minimal", "--detached", "--dashboard", *flags.split()]) == 0
+    assert start.call_args.kwargs == {
+        **{"router_name": "a", "namespace": "b", "ray_address": "c", "detached": True},
+        **{"dashboard": True, "dashboard_port": 1, "placement_group_size": "8"},
+    }
 
 
 def test_the_client(start_tools_once):

@@ -44,6 +44,7 @@ ARGUMENTS = {
 
 SCENE = make_scene()
 IMAGE, SPACE = SCENE.image, {"point_cloud": SCENE.cloud, "mask": SCENE.masks[0], "focal_length_px": 400}
+CAMERA = {"focal_length_px": 400, "width": 320, "height": 240}
 SIZE = "depth_map focal_length_px width height"
 METRES = r"min \d\.\d\d m.*max \d\.\d\d m.*mean \d\.\d\d m"
 #: The function, its arguments, the keys of its value, its variables, whether it has an image, and its text.
@@ -72,6 +73,18 @@ REPLIES = [
     (
         *("vision_ops.draw_polygon", {"image": IMAGE, "points": [[0, 0], [1, 0], [1, 1]]}, ""),
         *("drawn_polygon", True, r"3 points.*\$drawn_polygon \(image, 320x240\)"),
+    ),
+    (
+        *("vision_ops.point_crop", {"image": IMAGE, "points": [[0.25, 0.25], [0.5, 0.5]]}, ""),
+        *("cropped_image", True, r"\(80, 60\) to \(\d+, \d+\).*\d+x\d+.*2 point.*\$cropped_image"),
+    ),
+    (
+        *("vision_ops.project_3d_points_to_2d", {"points": [[0, 0, 1]], **CAMERA}, ""),
+        *("projected_2d_points", False, "1 point"),
+    ),
+    (
+        *("vision_ops.project_2d_points_to_3d", {"points": [[9, 9]], "point_depth": [1], **CAMERA}, ""),
+        *("projected_3d_points", False, "1 point"),
     ),
     (
         *("mock_robot.capture_image", {"_mock_data": {"mock_image": IMAGE}}, "image_shape image"),

@@ -101,6 +101,12 @@ def test_columns_can_be_mapped(read):
     assert read("q.csv", "Frage;Antwort;Bild\nWo?;no;a.png", columns=columns) == [("Wo?", "no", "yes_no")]
 
 
+def test_images_may_be_elsewhere(read, tmp_path):
+    (tmp_path / "far/away").mkdir(parents=True)
+    (tmp_path / "a.png").rename(tmp_path / "far/away/a.png")
+    assert read("q.csv", CLEAN, image_root=str(tmp_path / "far/away")) == EXPECTED
+
+
 def test_every_unusable_row_is_reported_at_once(read):
     with pytest.raises(InputError) as caught:
         read("q.csv", CLEAN + "Q,A,gone.png\nQ,,a.png\nQ,perhaps,a.png\nQ,A,https://example.com/a.png\n")

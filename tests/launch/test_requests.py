@@ -38,6 +38,7 @@ def test_options_pass_through(dry):
     ran = dry(
         *(f"cluster.{key}={value}" for key, value in given.items()),
         "cluster.mem_gb=1.5",
+        "cluster.job_name=mine",
         "cluster.sbatch.mail-type=END",
         "cluster.sbatch.exclusive=true",
         "cluster.setup=['module load cuda','export HF_TOKEN=$(cat ~/token)']",
@@ -46,6 +47,7 @@ def test_options_pass_through(dry):
         "constraint": "'a100|h100'",
         "time": "1560",
         "mem": "1536M",
+        "job-name": "mine",
         "mail-type": "END",
         "exclusive": "",
     }
