@@ -5,24 +5,22 @@ import shutil
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.pipeline.fakes import squares
+from tests.web.browser import launch
 from toolshed.records import RunFolder, report
 from toolshed.records.report import Card, Mark, Stat, Table, write_report
 
 pytestmark = pytest.mark.slow
 
 MARKUP = '</script><!--<script><img src=x onerror="document.title=1"> & é'
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "These tests need Chromium on PATH."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync"])
+    with launch() as chromium:
+        yield chromium
 
 
 @pytest.fixture

@@ -24,6 +24,23 @@ _GRIPPER = (3, 1, 0, 2, 4)  # tip, base, centre, base, tip
 _FAILURES = {"fault": "fault", "error": "error", "bad_input": "bad input"}
 
 
+def plain_card(record: Record) -> Card:
+    """A record of any pipeline."""
+    fields: dict[str, object] = {}
+    for part in map(record.get, ("input", "output", "scores")):
+        fields |= {name: str(value)[:2000] for name, value in part.items()} if isinstance(part, dict) else {}
+    status, images = str(record["status"]), record.get("images")
+    return Card(
+        record["id"],
+        str(record.get("error") or fields.get("question") or "")[:200],
+        status.replace("_", " "),
+        "" if status == "ok" else "bad",
+        images[0] if isinstance(images, list) and images else None,
+        fields=fields,
+        record=record,
+    )
+
+
 def question_card(record: Record, store: Store) -> Card:
     """An evaluation's sample or a trainer's rollout. `store` keeps a mask where the page can get it."""
     asked = record["input"]
@@ -61,8 +78,6 @@ def _outcome(record: Record) -> tuple[str, str, Tone]:
     if record["status"] != "ok":
         return _FAILURES[record["status"]], _FAILURES[record["status"]], "bad"
     scores = record["scores"]
-    if "passed" not in scores:  # a rollout is there for its reward
-        return "ok", "", ""
     if not scores["readable"]:
         return "unreadable", "unreadable", "warn"
     word = "right" if scores["passed"] else "wrong"

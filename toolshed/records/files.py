@@ -35,6 +35,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def inside(folder: Path, name: str) -> Path:
+    """A file of a folder that may be a stranger's. `InputError` if it leads out, or is a pipe or a device."""
+    path = Path(os.path.realpath(folder / name))
+    if not path.is_relative_to(os.path.realpath(folder)) or (path.exists() and not path.is_file()):
+        raise InputError(f"{folder / name} is not a plain file inside its folder. Put a copy in its place.")
+    return path
+
+
 def plain(value: Any, image: Callable[[Image.Image], Any] = repr, depth: int = 0) -> Any:
     """`value` in JSON's types. NaN and infinity become null; a large array becomes its description."""
     if value is None or isinstance(value, str | int):

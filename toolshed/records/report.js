@@ -1,5 +1,5 @@
-import { badge, count, el, fill, shown } from "./dom.js";
-import { facts, figures, legend, picture, table, trajectory } from "./views.js";
+import { count, el, fill, shown } from "./dom.js";
+import { cardButton, figures, recordViewer, table } from "./views.js";
 
 const PAGE = 48;
 const blocks = (kind) => [...document.querySelectorAll(`script.${kind}`)];
@@ -8,7 +8,6 @@ const cards = blocks("cards").flatMap((block) => JSON.parse(block.textContent));
 cards.forEach((card, index) => (card.index = index));
 let matches = cards;
 let first = 0;
-let opened = 0;
 
 function source(ref) {
   if (!/^blobs\/[0-9a-f]+\.(png|jpg)$/.test(ref.blob)) return null;
@@ -22,31 +21,8 @@ async function details({ index }) {
   return (await new Response(unpacked).json())[index % head.block];
 }
 
-const dialog = el("dialog", { click: (event) => event.target === dialog && dialog.close() });
-async function openCard(position) {
-  const card = matches[position];
-  if (!card) return;
-  opened = position;
-  const inside = await details(card);
-  if (opened !== position) return;
-  dialog.replaceChildren(
-    el("div", { class: "row" }, el("h2", {}, card.title), badge(card.badge, card.tone),
-      el("button", { click: () => openCard(position - 1), disabled: position === 0, "aria-label": "Previous" }, "←"),
-      el("button", { click: () => openCard(position + 1), disabled: !matches[position + 1], "aria-label": "Next" }, "→"),
-      el("button", { click: () => dialog.close(), autofocus: true }, "Close")),
-    picture(card, source),
-    el("div", { class: "side" },
-      inside.error && el("p", { class: "warning" }, inside.error),
-      legend(card.marks),
-      facts(inside.fields),
-      inside.table && [el("h3", {}, inside.table.title), table(inside.table)],
-      trajectory(inside, source)));
-  if (!dialog.open) dialog.showModal();
-}
-document.addEventListener("keydown", ({ key }) => {
-  const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
-  if (dialog.open && step) openCard(opened + step);
-});
+const viewer = recordViewer(source, async (position) =>
+  ({ ...matches[position], ...(await details(matches[position])) }), () => matches.length);
 
 const grid = el("div", { class: cards.length <= 4 ? "grid few" : "grid" });
 const range = el("span", { class: "faint", "aria-live": "polite" });
@@ -55,11 +31,7 @@ const forward = el("button", { click: () => show(first + PAGE), "aria-label": "N
 function show(from) {
   first = from;
   const page = matches.slice(first, first + PAGE);
-  grid.replaceChildren(...page.map((card, at) =>
-    el("button", { class: "card", click: () => openCard(first + at) }, picture(card, source),
-      el("div", { class: "words" },
-        el("div", { class: "row" }, el("b", { title: card.title }, card.title), badge(card.badge, card.tone)),
-        el("p", { class: "faint" }, card.caption)))));
+  fill(grid, page.map((card, at) => cardButton(card, source, () => viewer.open(first + at))));
   range.textContent = page.length
     ? `${count(first + 1)}–${count(first + page.length)} of ${count(matches.length)}` : "Nothing matches";
   back.disabled = first === 0;
@@ -98,6 +70,6 @@ document.body.append(fill(new DocumentFragment(), [
   head.notes.map((note) => el("p", { class: "faint" }, note)),
   el("div", { class: "bar" }, search, menus, range, back, forward),
   grid,
-  dialog,
+  viewer.dialog,
 ]));
 show(0);

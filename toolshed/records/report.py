@@ -131,8 +131,10 @@ def _data(run: RunFolder, head: Mapping[str, Any], cards: Iterator[Card]) -> Ite
     embedded: set[str] = set()
     room = EMBEDDED_BYTES
     while block := list(itertools.islice(cards, _CARDS_PER_BLOCK)):
-        yield _block("cards", _json([_front(card) for card in block]))
-        packed = gzip.compress(_json([_inside(card) for card in block]).encode(), compresslevel=3, mtime=0)
+        yield _block("cards", _json([card_front(card) for card in block]))
+        packed = gzip.compress(
+            _json([card_inside(card) for card in block]).encode(), compresslevel=3, mtime=0
+        )
         yield _block("details", base64.b64encode(packed).decode())
         for ref in _pictures(block):
             if room > 0 and len(embedded) < _EMBEDDED_IMAGES and ref["blob"] not in embedded:
@@ -145,12 +147,12 @@ def _data(run: RunFolder, head: Mapping[str, Any], cards: Iterator[Card]) -> Ite
                 yield f'<script type="text/plain" id="{ref["blob"]}">{uri}</script>\n'
 
 
-def _front(card: Card) -> dict[str, Any]:
+def card_front(card: Card) -> dict[str, Any]:
     names = ("title", "caption", "badge", "tone", "image", "marks", "facets")
     return {name: getattr(card, name) for name in names if getattr(card, name)}
 
 
-def _inside(card: Card) -> dict[str, Any]:
+def card_inside(card: Card) -> dict[str, Any]:
     record: Mapping[str, Any] = card.record or {}
     kept = {key: record[key] for key in ("error", "messages", "turns", "calls", "images") if key in record}
     return {"fields": card.fields, "table": card.table} | kept

@@ -1,5 +1,5 @@
 // The parts of a record. `source` maps an image's reference to its URL.
-import { el, outcomeBadge, seconds, shown, svg } from "./dom.js";
+import { badge, el, fill, outcomeBadge, seconds, shown, svg } from "./dom.js";
 
 let filters = 0;
 function drawn(mark, { width, height }, source) {
@@ -48,10 +48,10 @@ export function trajectory({ messages = [], turns = [], calls = [], images = [] 
   const text = (words, style = "") => (words ? el("div", { class: `text ${style}` }, words) : null);
   const call = (made) => {
     const cost = made.source === "computed" ? seconds(made.run_s) : made.source;
-    const served = `queued ${seconds(made.queue_s)}${made.node ? ` · on ${made.node}` : ""}`;
+    const served = made.attempts !== 0 && `queued ${seconds(made.queue_s ?? 0)}${made.node ? ` · on ${made.node}` : ""}`;
     return step(made.name, turns.length > 0, [outcomeBadge(made.outcome), el("span", { class: "faint" }, cost)],
       el("pre", { class: "faint" }, shown(made.arguments)), el("pre", {}, made.text), pictures(made.images),
-      el("p", { class: "faint" }, served));
+      served && el("p", { class: "faint" }, served));
   };
   const steps = [
     messages.map((said) => step(said.role, said.role !== "system", null, text(said.text), pictures(said.images))),
@@ -76,3 +76,47 @@ export const facts = (fields) =>
 
 export const figures = (stats) => el("div", { class: "stats" }, stats.map(({ label, value, tone }) =>
   el("div", { class: "stat" }, el("span", { class: "faint" }, label), el("b", { class: tone }, shown(value)))));
+
+/** A card's badge, and its score where the page has one. */
+export const verdict = (card) => [
+  card.score != null && el("span", { class: "score" }, card.score.toFixed(2)), badge(card.badge, card.tone)];
+
+export const cardButton = (card, source, click, ...more) =>
+  el("button", { class: "card", click }, picture(card, source),
+    el("div", { class: "words" },
+      el("div", { class: "row" }, el("b", { title: card.title }, card.title), verdict(card)),
+      el("p", { class: "faint" }, card.caption), more));
+
+/** All that stands beside an opened card's picture. */
+export const cardDetails = (card, source) => [
+  card.error && el("p", { class: "warning" }, card.error),
+  legend(card.marks),
+  facts(card.fields),
+  card.table && [el("h3", {}, card.table.title), table(card.table)],
+  trajectory(card, source),
+];
+
+/** A dialog that steps through `size()` cards. `load(position)` gives one with its details. */
+export function recordViewer(source, load, size, actions = () => null) {
+  let opened = 0;
+  const dialog = el("dialog", { class: "record",
+    click: (event) => event.target === dialog && dialog.close(),
+    keydown: ({ key }) => open(opened + ({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? NaN)) });
+  async function open(position) {
+    if (!(position >= 0 && position < size())) return;
+    opened = position;
+    const card = await load(position);
+    if (opened !== position) return;
+    const close = el("button", { click: () => dialog.close() }, "Close");
+    fill(dialog,
+      el("div", { class: "row" }, el("h2", {}, card.title), verdict(card), actions(card),
+        el("button", { click: () => open(position - 1), disabled: position === 0, "aria-label": "Previous" }, "←"),
+        el("button", { click: () => open(position + 1), disabled: position + 1 >= size(), "aria-label": "Next" }, "→"),
+        close),
+      picture(card, source),
+      el("div", { class: "side" }, cardDetails(card, source)));
+    if (!dialog.open) dialog.showModal();
+    close.focus();
+  }
+  return { dialog, open };
+}

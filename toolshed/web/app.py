@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-import importlib.util
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -33,10 +32,9 @@ def create_app(site: Site) -> FastAPI:
     _add_files(app)
     _add_images(app, site)
     for page in PAGES:
-        if importlib.util.find_spec(f"toolshed.web.{page}"):
-            app.include_router(
-                importlib.import_module(f"toolshed.web.{page}").router(site), prefix=f"/api/{page}"
-            )
+        app.include_router(
+            importlib.import_module(f"toolshed.web.{page}").router(site), prefix=f"/api/{page}"
+        )
 
     @app.get("/api/site")
     async def describe() -> Json:

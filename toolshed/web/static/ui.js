@@ -67,3 +67,11 @@ export const variable = (name, { summary, image, text }) =>
   el("div", { class: "variable" },
     el("code", {}, `$${name}`), el("p", { class: "faint" }, summary),
     image ? thumbnail(image, name, 480) : el("pre", {}, text));
+
+/** A time in Unix seconds, as "5 min ago" or its date. */
+export function ago(time) {
+  const minutes = (Date.now() / 1000 - time) / 60;
+  if (minutes < 1) return "just now";
+  if (minutes < 24 * 60) return minutes < 60 ? `${Math.floor(minutes)} min ago` : `${Math.floor(minutes / 60)} h ago`;
+  return new Date(time * 1000).toLocaleDateString("en", { dateStyle: "medium" });
+}

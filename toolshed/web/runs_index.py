@@ -1,0 +1,140 @@
+"""What filters need of each record, kept up with a file that grows. Records stay on disk."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pydantic_core
+
+from toolshed.errors import InputError
+from toolshed.records import Record
+
+MAX_LINE_BYTES = 64 * 2**20
+#: One request reads for this long, so that a run of any size shows its first records at once.
+SLICE_S = 0.25
+
+Calls = frozenset[tuple[str, str]]
+
+
+class Row(NamedTuple):
+    at: int  # the line's offset
+    id: str
+    result: str  # right or wrong if it was marked so, or else its status
+    score: float | None
+    calls: Calls  # (function, outcome)
+    step: int | None
+    is_validation: bool
+    group: str | None  # what the samples of one question share, within a step
+    pair: str  # what the same sample has in another run
+    words: str  # to search in
+
+
+class Snapshot(NamedTuple):
+    rows: list[Row]
+    read: float  # the share of the file that the rows cover
+    damaged: int
+    version: str  # changes with the rows
+
+
+class RunIndex:
+    """Thread-safe."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._start_over(0)
+
+    def refresh(self) -> Snapshot:
+        with self._lock:
+            try:
+                read = self._read_on()
+            except FileNotFoundError:
+                self._start_over(0)
+                read = 1.0
+            except OSError as error:
+                raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
+            return Snapshot(list(self._rows), read, self._damaged, f"{self._inode}-{self._offset}")
+
+    def records(self, rows: Iterable[Row]) -> list[Record]:
+        found = []
+        for row in rows:
+            with self._path.open("rb") as file:
+                file.seek(row.at)
+                record = _parse(file.readline(MAX_LINE_BYTES))
+            if not isinstance(record, dict) or record.get("id") != row.id:
+                raise InputError("The run was rewritten just now, as a resume does. Reload the page.")
+            found.append(record)
+        return found  # type: ignore[return-value]
+
+    def _start_over(self, inode: int) -> None:
+        self._inode, self._offset, self._damaged, self._last_line = inode, 0, 0, b""
+        self._rows: list[Row] = []
+        self._shared: dict[Calls, Calls] = {}
+        self._asked: dict[str, int] = {}
+
+    def _read_on(self) -> float:
+        deadline = time.monotonic() + SLICE_S
+        with self._path.open("rb", buffering=2**20) as file:
+            found, last = os.fstat(file.fileno()), self._last_line
+            # A resume replaces the file, and the new one may get an inode that was seen before.
+            if (
+                found.st_ino != self._inode
+                or os.pread(file.fileno(), len(last), self._offset - len(last)) != last
+            ):
+                self._start_over(found.st_ino)
+            file.seek(self._offset)
+            while line := file.readline(MAX_LINE_BYTES):
+                if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES and _parse(line) is None:
+                    break  # it is still being written
+                try:
+                    self._rows.append(self._row(_parse(line)))
+                except (AttributeError, LookupError, TypeError, OverflowError):
+                    self._damaged += bool(line.strip())
+                self._offset, self._last_line = self._offset + len(line), line
+                if time.monotonic() > deadline and self._offset < found.st_size:
+                    return self._offset / found.st_size
+        return 1.0
+
+    def _row(self, record: Any) -> Row:
+        name, asked, scores = record["id"], record.get("input") or {}, record.get("scores") or {}
+        score, step = scores.get("reward", scores.get("score")), record.get("step")
+        question = asked.get("question", "")
+        words = f"{name + ' '}{str(question)[:300]}"
+        if objects := (record.get("output") or {}).get("objects"):
+            words += " ".join(["", *{found["label"] for found in objects}])
+        calls = frozenset((str(call["name"])[:100], str(call["outcome"])) for call in record.get("calls", ()))
+        group, pair = asked.get("question_id") if "repeat" in asked else None, name
+        if "group" in record:  # a rollout's id is random, so it is the n-th try at its question
+            about = str(hash((str(question), str(record.get("images", ())[:1]))))
+            self._asked[about] = tries = self._asked.get(about, 0) + 1
+            group, pair = f"{step}/{record['group']}", f"{about}/{tries}"
+        return Row(
+            at=self._offset,
+            id=name,
+            result=("right" if scores["passed"] else "wrong")
+            if "passed" in scores
+            else str(record["status"]),
+            score=float(score) if isinstance(score, int | float) and abs(score) < 1e100 else None,
+            calls=self._shared.setdefault(calls, calls),
+            step=step if isinstance(step, int) else None,
+            is_validation=bool(asked.get("validation")),
+            group=None if group is None else str(group),
+            pair=pair,
+            words=words.lower(),
+        )
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(line, cache_strings="keys")
+    except ValueError:
+        try:
+            return json.loads(line)  # slower, but takes a lone surrogate and a byte-order mark
+        except (ValueError, RecursionError):
+            return None

@@ -1,0 +1,68 @@
+// A conversation's messages. A call appears with its turn, and its reply fills it in.
+import { el, fill, outcomeBadge, seconds, shown } from "./dom.js";
+import { cut, prose } from "./prose.js";
+import { spinner, thumbnail } from "./ui.js";
+
+const SHORT = 400;
+const pictures = (images, alt) => images.length > 0 && el("div", { class: "pictures" }, images.map((image) => thumbnail(image, alt)));
+
+function argumentList(given) {
+  if (typeof given !== "object" || given === null) return el("span", {}, shown(given));
+  return Object.entries(given).map(([name, value]) => {
+    const isVariable = typeof value === "string" && /^\$\w+$/.test(value);
+    const text = isVariable || (typeof value === "string" && value.includes("\n")) ? value : JSON.stringify(value);
+    return el("span", {}, el("i", {}, `${name} `), isVariable ? el("em", {}, text) : text);
+  });
+}
+
+function callCard(node, call, reply) {
+  const { source, run_s } = reply?.served ?? {};
+  const text = reply?.text ?? "";
+  const words = el("pre", { class: text.length > SHORT && "folded" }, text);
+  const unfold = ({ target }) => {
+    words.className = "";
+    target.remove();
+  };
+  return fill(node,
+    el("div", { class: "row" }, el("code", {}, call.name),
+      source && el("span", { class: "faint" }, source === "computed" ? seconds(run_s) : source),
+      reply ? outcomeBadge(reply.outcome) : spinner()),
+    el("div", { class: "arguments" }, argumentList(call.arguments)),
+    reply && el("div", { class: "reply" },
+      el("div", {}, words,
+        text.length > SHORT && el("button", { class: "more", click: unfold }, "Show all"),
+        reply.outcome === "fault" && el("p", { class: "faint" }, "The model does not see this call.")),
+      pictures(reply.images, `The picture from ${call.name}`)));
+}
+
+/** `add(message)` appends to `node`, in the order in which the server gives the messages. */
+export function createThread() {
+  const node = el("div", { class: "thread", role: "log", "aria-label": "Conversation" });
+  const waiting = new Map();
+
+  function turn({ text, reasoning, calls }) {
+    const [thought, rest] = cut(text, "think");
+    const [answer, words] = cut(rest, "answer");
+    const thinking = [reasoning, thought].filter(Boolean).join("\n\n");
+    waiting.clear();
+    return el("div", { class: "turn" },
+      thinking && el("details", { class: "thinking", open: thinking.length <= SHORT }, el("summary", {}, "Reasoning"), prose(thinking)),
+      prose(words),
+      answer && el("div", { class: "answer" }, el("span", { class: "faint" }, "Answer"), prose(answer)),
+      !thinking && !rest.trim() && !calls.length && el("p", { class: "faint" }, "The model's reply was empty."),
+      calls.map((call) => waiting.set(call.id, callCard(el("div", { class: "call panel" }), call)).get(call.id)));
+  }
+
+  function add(message) {
+    if (message.role === "user") {
+      node.append(el("div", { class: "asked" }, pictures(message.images, "Your image"),
+        message.text && el("div", { class: "text" }, message.text)));
+    } else if (message.role === "assistant") {
+      node.append(turn(message));
+    } else if (waiting.has(message.call?.id)) {
+      callCard(waiting.get(message.call.id), message.call, message);
+      waiting.delete(message.call.id);
+    }
+  }
+  return { node, add, isCalling: () => waiting.size > 0 };
+}
