@@ -33,32 +33,32 @@ recipe:
   pointing:
     functions: [pointer.detect_one]
     data: {<<: *distance, kind: pointing, split: pointing, count: 96}
-    traces: 16
+    traces: 12
     trainer:
       _target_: toolshed.integration.trl.train_grpo
       settings: &grpo
-        max_steps: 12
+        max_steps: 20
         per_device_train_batch_size: 32
         num_generations: 4
         max_completion_length: 96
-        learning_rate: 5.0e-4
+        learning_rate: 6.0e-4
 
   teacher:
     data: {<<: *distance, split: teacher, count: 64}
-    traces: 48
+    traces: 28  # with twice as many, SFT alone solves the task
 
   sft:
     trainer:
       _target_: toolshed.integration.trl.train_sft
       settings:
-        max_steps: 120
-        per_device_train_batch_size: 16
-        learning_rate: 2.0e-3
+        max_steps: 260
+        per_device_train_batch_size: 8
+        learning_rate: 4.0e-3
         lr_scheduler_type: cosine
         warmup_steps: 0.1
 
   rl:
-    data: {<<: *distance, split: rl, count: 480}
+    data: {<<: *distance, split: rl, count: 800}
     trainer:
       _target_: toolshed.integration.trl.train_grpo
-      settings: {<<: *grpo, max_steps: 40}
+      settings: {<<: *grpo, max_steps: 100}
