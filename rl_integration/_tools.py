@@ -102,9 +102,10 @@ class OfferedEpisode:
 
     async def acall(self, name: str, arguments: Any = None) -> ToolResult:
         target = self._targets.get(name) or self._targets.get(name.replace("__", ".", 1))
-        if target is None:
+        if target is None and any(shown != own for shown, own in self._targets.items()):
             return ToolResult(text=unknown("tool", name, self._targets), outcome="bad_call")
-        result: ToolResult = await self.inner.acall(target, arguments)
+        # Under the toolkit's own names, the episode refuses an unknown one, in the words of evaluation.
+        result: ToolResult = await self.inner.acall(target or name, arguments)
         return result
 
 

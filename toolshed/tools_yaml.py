@@ -15,6 +15,7 @@ import yaml
 
 from toolshed.documents import read_document
 from toolshed.errors import InputError
+from toolshed.records.files import replacing
 from toolshed.tool_spec import Schema
 
 if TYPE_CHECKING:
@@ -205,12 +206,8 @@ def _heading(path: str) -> str:
 def write_tools_yaml(path: Path, text: str) -> None:
     """Replace the file in one step, so that a trainer never reads half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def escape_interpolations(value: Any) -> Any:

@@ -22,6 +22,8 @@ from .._task import Task, read_prompt
 from .._tools import Tools, connect
 
 _REWARD = 0.1
+#: The name and the function of every tool that this process has made.
+_made: dict[Place, dict[str, str]] = {}
 
 
 class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
@@ -36,6 +38,7 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         self.place, self.target = Place.of(config), self._target()
         self._instances: dict[str, SimpleNamespace] = {}
         _rollouts(self.place, ((self.name, self.target),))
+        _made.setdefault(self.place, {})[self.name] = self.target
 
     async def create(self, instance_id: str | None = None, **kwargs: Any) -> tuple[str, Any]:
         instance_id = instance_id or uuid.uuid4().hex
@@ -85,8 +88,8 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
     async def _begin(self, owner: Any) -> Attempt:
         active = getattr(owner, "_active_tools", {}).values()
         near = [tool for tool in active if isinstance(tool, ToolshedMethodTool) and tool.place == self.place]
-        targets = tuple((tool.name, tool.target) for tool in near) or None
-        rollouts = await asyncio.to_thread(_rollouts, self.place, targets, (self.name, self.target))
+        targets = {tool.name: tool.target for tool in near} or _made[self.place]
+        rollouts = await asyncio.to_thread(_rollouts, self.place, tuple(targets.items()), not near)
         attempt = rollouts.begin(await asyncio.to_thread(_task, owner))
         with contextlib.suppress(TypeError):  # verl has no hook for a trajectory's end
             weakref.finalize(owner, attempt.episode.inner.close)
@@ -101,12 +104,10 @@ class ToolshedCodeTool(ToolshedMethodTool):
 
 
 @functools.cache
-def _rollouts(
-    place: Place, targets: tuple[tuple[str, str], ...] | None, own: tuple[str, str] | None = None
-) -> Rollouts:
-    """Over the given functions, or else all. verl cuts the replies itself."""
+def _rollouts(place: Place, targets: tuple[tuple[str, str], ...], and_the_rest: bool = False) -> Rollouts:
+    """Over the given functions, and perhaps the toolkit's others. verl cuts the replies itself."""
     toolkit = connect(place)
-    named = dict(targets) if targets else Tools(toolkit).targets | dict([own] if own else [])
+    named = (Tools(toolkit).targets if and_the_rest else {}) | dict(targets)
     return Rollouts(Tools(toolkit, [], named), limits={"max_reply_chars": None, "max_total_pixels": None})
 
 

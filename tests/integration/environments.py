@@ -43,4 +43,5 @@ def python_of(trainer):
 def variables():
     """The variables for such a process: it finds these tests, and contacts no hub."""
     quiet = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-    return os.environ | quiet | {"PYTHONPATH": str(ROOT)}
+    # The build compiles nothing, so the few modules that are used keep their bytecode on first import.
+    return os.environ | quiet | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
