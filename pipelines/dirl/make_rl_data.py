@@ -7,6 +7,7 @@ from pathlib import Path
 
 from toolshed.datasets import Dataset
 from toolshed.datasets.rl_table import write_rl_table
+from toolshed.datasets.tables import parquet_to_write
 from toolshed.errors import ConfigError
 
 
@@ -26,11 +27,7 @@ def main(argv: list[str]) -> int:
     add("--system-prompt", metavar="TEXT", help="in place of each row's own, or of Toolshed's")
     add("--force", action="store_true", help="replace the file if it exists")
     options = parser.parse_args(argv)
-    path = options.file.expanduser()
-    if path.suffix != ".parquet":
-        raise ConfigError(f"{path}: give a name that ends in .parquet.")
-    if path.exists() and not options.force:
-        raise ConfigError(f"{path} exists. Give another name, or --force.")
+    path = parquet_to_write(options.file, options.force)
     if malformed := [pair for pair in options.column if "=" not in pair]:
         raise ConfigError(f"--column {malformed[0]}: write KEY=NAME, such as question=Frage.")
     questions = Dataset(
