@@ -139,6 +139,9 @@ class Composer:
                     raise ConfigError(unknown(f"choice of {group}", option, self.options(group)))
             try:
                 merged = self._loader.load_configuration(self._name, list(lines), RunMode.RUN)
+            except UnicodeDecodeError as error:
+                folders = ", ".join(map(str, self._folders))
+                raise ConfigError(f"A chosen file in {folders} is not UTF-8. Save it as that.") from error
             except (HydraException, yaml.YAMLError, ValueError, OSError, RecursionError) as error:
                 raise ConfigError(f"Cannot compose {self._name}: {str(error) or error.__cause__}") from error
             self._refuse_hidden_files(merged.hydra.runtime.choices)

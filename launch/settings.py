@@ -26,7 +26,11 @@ def checked(config: DictConfig, serving: bool) -> Settings:
     """Resolve a config, check it against the schemas, and fill in their defaults."""
     raw = cast(Settings, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     raw["tools"] = raw.get("tools") or {}
-    cluster = raw.get("cluster") or {"kind": "local"}
+    cluster = {"kind": "local"} if raw.get("cluster") is None else raw["cluster"]
+    if not isinstance(cluster, dict) or "kind" not in cluster:
+        raise ConfigError(
+            "The cluster's file has no kind. For Slurm, begin it with: defaults: [slurm, _self_]"
+        )
     if cluster.get("kind") not in CLUSTERS:
         raise ConfigError(unknown("cluster.kind", cluster.get("kind"), CLUSTERS))
     if not isinstance(cluster.get("time", ""), str):

@@ -102,13 +102,22 @@ def test_printed_settings_hold_no_secret(sums):
         ("mine", "kind: slurm\ntime: 4:00:00", "Put cluster.time in quotes"),
         ("mine", "kind: slurm\nnode: 2", "Did you mean 'nodes'?"),
         ("mine", "kind: [slurm", "line 1"),
+        ("mine", "", "defaults: [slurm, _self_]"),
+        ("mine", "partition: gpu", "defaults: [slurm, _self_]"),
+        ("mine", "kind: slurm\naccount: café", "is not UTF-8"),
     ],
 )
 def test_mistakes_in_a_users_own_folder(name, text, message, sums, tmp_path):
     (tmp_path / "own/cluster").mkdir(parents=True)
-    (tmp_path / f"own/cluster/{name}.yaml").write_text(text)
+    (tmp_path / f"own/cluster/{name}.yaml").write_text(text, encoding="cp1252")
     ran = sums("--config-dir", "own", f"cluster={name}")
     assert ran.code == 2 and message in ran.err
+
+
+def test_env_list_tells_finished_environments_from_others(toolshed, tmp_path):
+    assert "toolshed env create TOOL" in toolshed("env", "list").out
+    (tmp_path / "home/envs/vlm").mkdir(parents=True)
+    assert toolshed("env", "list").out == f"vlm\t{tmp_path}/home/envs/vlm\tunfinished\n"
 
 
 def test_hydras_submitit_launcher_settings_become_the_clusters(sums):
