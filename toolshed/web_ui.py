@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-import signal
 import sys
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import toolshed
-from toolshed.errors import ConfigError, InputError, ToolshedError, require
+from toolshed.command import guarded, hold
+from toolshed.errors import ConfigError, ToolshedError, require
 
 if TYPE_CHECKING:
     from toolshed.runtime.client import ToolkitClient
@@ -65,16 +63,11 @@ def main(argv: list[str], prog: str = "python -m toolshed.web_ui") -> int:
     policy = {"name": args.provider, "model": args.model, "base_url": args.base_url} if args.provider else {}
     Models(policy).offers()  # refuses an unknown provider
     site = Site(runs=args.runs or [Path("outputs")], start_page="runs" if args.runs else None, policy=policy)
-    stop = threading.Event()
     with contextlib.ExitStack() as tools, WebServer(site, args.port, args.host) as server:
         # The port comes first: to learn that it is taken after the models have loaded would waste minutes.
         site.toolkit = _toolkit(args, tools)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                signal.signal(number, lambda *_: stop.set())
         names = ", ".join(site.toolkit.get_active_tools()) if site.toolkit else "none (try --config demo)"
-        print(f"Tools: {names}\n{server.directions()}\nCtrl-C stops it.", flush=True)
-        stop.wait()
+        hold(f"Tools: {names}\n{server.directions()}\nCtrl-C stops it.")
     return 0
 
 
@@ -97,12 +90,4 @@ def _toolkit(args: argparse.Namespace, owned: contextlib.ExitStack) -> ToolkitCl
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main(sys.argv[1:]))
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except ToolshedError as problem:
-        if os.environ.get("TOOLSHED_TRACEBACK"):
-            raise
-        print(f"error: {problem}", file=sys.stderr)
-        sys.exit(2 if isinstance(problem, ConfigError | InputError) else 1)
+    sys.exit(guarded(main, None))

@@ -58,10 +58,10 @@ def test_runs_need_no_tools(tmp_path):
 def test_one_app_starts_tools_and_another_attaches(tmp_path, ray_cluster):
     (tmp_path / "tools.json").write_text('{"calculator": {}}')
     name, toolkit = ("--router-name", "web-command"), {"name": "web-command", "tools": ["calculator"]}
-    with app("toolshed.web_ui", "--config", "tools.json", "--ray-address", ray_cluster, *name, cwd=tmp_path):
-        with app(
-            "toolshed.launch", "ui", *name, "--provider", "vllm", "--model", "m", cwd=tmp_path
-        ) as client:
-            assert client.get("site").json()["toolkit"] == toolkit
-            first = client.get("chat/options").json()["providers"][0]
-            assert (first["name"], first["model"]) == ("vllm", "m")
+    with (
+        app("toolshed.web_ui", "--config", "tools.json", "--ray-address", ray_cluster, *name, cwd=tmp_path),
+        app("toolshed.launch", "ui", *name, "--provider", "vllm", "--model", "m", cwd=tmp_path) as client,
+    ):
+        assert client.get("site").json()["toolkit"] == toolkit
+        first = client.get("chat/options").json()["providers"][0]
+        assert (first["name"], first["model"]) == ("vllm", "m")

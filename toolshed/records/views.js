@@ -84,7 +84,7 @@ export const verdict = (card) => [
 export const cardButton = (card, source, click, ...more) =>
   el("button", { class: "card", click }, picture(card, source),
     el("div", { class: "words" },
-      el("div", { class: "row" }, el("b", { title: card.title }, card.title), verdict(card)),
+      el("div", { class: "row" }, el("b", { title: card.title }, el("bdi", {}, card.title)), verdict(card)),
       el("p", { class: "faint" }, card.caption), more));
 
 /** All that stands beside an opened card's picture. */

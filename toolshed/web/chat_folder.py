@@ -55,9 +55,8 @@ class Conversation:
 class ChatFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._saved: dict[
-            int, tuple[Any, Any]
-        ] = {}  # by identity, so that a cloud is fetched and hashed once
+        # By identity, so that a cloud is fetched and hashed once.
+        self._saved: dict[int, tuple[Any, Any]] = {}
 
     def changed_at(self) -> float | None:
         try:
@@ -78,7 +77,9 @@ class ChatFolder:
         document, load = self.document(), Values(self.path).load
         try:
             return Conversation(
-                *(str(document[key]) for key in ("title", "model", "system")),
+                title=str(document["title"]),
+                model=str(document["model"]),
+                system=str(document["system"]),
                 tools=document["tools"],
                 messages=[_message(entry, load) for entry in document["messages"]],
                 images=[load(image) for image in document["images"]],
@@ -101,7 +102,8 @@ class ChatFolder:
 
     def write(self, conversation: Conversation) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        values, earlier, now = Values(self.path), self._saved, {}
+        values, earlier = Values(self.path), self._saved
+        now: dict[int, tuple[Any, Any]] = {}
 
         def save(value: Any) -> Any:
             now[id(value)] = (

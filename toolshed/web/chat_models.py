@@ -68,7 +68,8 @@ class Models:
         is_remote = self._offer(name)["is_remote"]
         keys = ("model", "base_url", "api_key") if is_remote else ("model",)
         given = {key: getattr(choice, key) for key in keys if getattr(choice, key)}
-        settings = {"name": name} | ({"max_retries": _RETRIES} if is_remote else {}) | self._own(name) | given
+        retries = {"max_retries": _RETRIES} if is_remote else {}
+        settings = {"name": name, **retries, **self._own(name), **given}
         try:
             provider = provider_from_config(settings)
             assert provider is not None

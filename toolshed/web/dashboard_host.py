@@ -27,7 +27,7 @@ class DashboardPlan:
     def start(self, router_name: str, namespace: str, options: dict[str, Any]) -> Any:
         """Start the actor, print its link, and return its handle."""
         hosts = ray.remote(Host).options(**options)
-        host = hosts.remote(router_name, namespace, self._port, self._token, Path("outputs").absolute())
+        host: Any = hosts.remote(router_name, namespace, self._port, self._token, Path("outputs").absolute())
         if isinstance(said := ask(host, "directions"), ToolshedError):
             ray.kill(host)
             raise StartError(f"The dashboard did not start. {said}")

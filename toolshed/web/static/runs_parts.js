@@ -9,6 +9,9 @@ export const stateBadge = (state) =>
 export const signed = (number) => `${number < 0 ? "−" : "+"}${Math.abs(number).toFixed(2)}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
+/** A card's caption without the one record's answer, for where it stands for several. */
+export const question = (card) => card.caption?.replace(/^Truth .{0,60}?, answer .{0,20}?\. /s, "");
+
 /** The URLs of a run's pictures. A mask that the server made for the page has an id in place of a blob. */
 export const pictureSource = (run, side) => (ref) =>
   ref.blob ? `api/runs/picture?${filled({ run, blob: ref.blob, side })}` : `api/images/${encodeURIComponent(ref.id)}`;

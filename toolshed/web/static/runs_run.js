@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { count, el, fill } from "./dom.js";
 import { curve, histogram } from "./runs_charts.js";
-import { crumbs, link, pager, percent, pictureSource, poll, segments, stateBadge } from "./runs_parts.js";
+import { crumbs, link, pager, percent, pictureSource, poll, question, segments, stateBadge } from "./runs_parts.js";
 import { ago, icon, notice, spinner } from "./ui.js";
 import { cardButton, figures, recordViewer } from "./views.js";
 
@@ -77,7 +77,7 @@ export async function mountRun(root, { query, signal }) {
     if (wasDrawn === (wasDrawn = JSON.stringify(items))) return;
     const source = pictureSource(run, 560);
     fill(grid, items.map((item, position) => item.scores
-      ? cardButton({ ...item, title: item.step == null ? item.group : `Step ${item.step}`, badge: "", caption: item.caption?.replace(/^Truth .{0,60}?, answer .{0,20}?\. /s, ""), marks: item.marks?.filter((mark) => mark.label !== "prediction") },
+      ? cardButton({ ...item, title: item.step == null ? item.group : `Step ${item.step}`, badge: "", caption: question(item), marks: item.marks?.filter((mark) => mark.label !== "prediction") },
         source, () => (location.hash = link("group", { run, group: item.group })), scoreStrip(item.scores))
       : cardButton(item, source, () => {
         opened = items;

@@ -1,7 +1,7 @@
 // Records in columns: the rollouts of one group, or the same sample in two runs.
 import { get } from "./api.js";
 import { badge, count, el, fill } from "./dom.js";
-import { crumbs, link, pager, percent, pictureSource, poll, segments, signed } from "./runs_parts.js";
+import { crumbs, link, pager, percent, pictureSource, poll, question, segments, signed } from "./runs_parts.js";
 import { empty, enlarge, spinner } from "./ui.js";
 import { facts, figures, legend, picture, table, trajectory, verdict } from "./views.js";
 
@@ -26,7 +26,7 @@ function column(run, card, title, difference) {
       trajectory(hasPrompt ? { ...card, messages: [] } : card, source)));
 }
 
-const lead = (difference, title) => Math.abs(difference) > 1e-9 &&
+const lead = (difference, title) => Math.abs(difference) >= 0.005 &&
   el("span", { class: difference > 0 ? "good" : "bad", title }, signed(difference));
 
 export async function mountGroup(root, { query, signal }) {
@@ -103,7 +103,8 @@ export async function mountComparison(root, { query, signal }) {
       pager(reply, (start) => choose({ start })));
     fill(list, items.map((item) => el("button", { value: item.at, "aria-pressed": String(item.at === chosen), click: () => open(item) },
       el("span", { class: "clip" }, item.title),
-      item.change !== "unscored" && el("span", { class: `score ${TONES[item.change] ?? "faint"}` }, `${item.score.toFixed(2)} → ${item.other.score.toFixed(2)}`))));
+      item.change !== "unscored" && el("span", { class: `score ${TONES[item.change] ?? "faint"}` }, `${item.score.toFixed(2)} → ${item.other.score.toFixed(2)}`),
+      el("small", { class: "clip faint" }, question(item)))));
     if (!items.length) return fill(pair, (chosen = null));
     if (!items.some((item) => item.at === chosen)) return open(items[0]);
   }
