@@ -62,7 +62,7 @@ def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> 
         images: Otherwise they go to its `<image>` marks, or before its last user turn.
         depths: The row's `depth` column, with each image's measured depth.
     """
-    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    turns: list[Any] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     waiting = [image for image in images if image is not None]
     depths = iter([depths] if isinstance(depths, Mapping) else () if depths is None else depths)
 

@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from PIL.Image import Image
 
@@ -63,7 +63,8 @@ class Tools:
         self._options: dict[str, Any] = {}
         missing = set(self.targets.values()) - set(live)
         if CODE_FUNCTION in missing and hasattr(toolkit, "router_name"):
-            self._options["local_tools"] = [_code_executor(toolkit.router_name, toolkit.namespace)]
+            near = cast("ToolkitClient", toolkit)
+            self._options["local_tools"] = [_code_executor(near.router_name, near.namespace)]
             missing.remove(CODE_FUNCTION)
         for name in sorted(missing):
             raise ConfigError(f"{unknown('function', name, live)} Serve its tool, or take it off the list.")

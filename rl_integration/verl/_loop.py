@@ -41,14 +41,16 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        tools: dict[str, Any] = self.tools  # type: ignore[has-type]
+        tools: dict[str, Any] = vars(self)["tools"]
         if others := [name for name, tool in tools.items() if not isinstance(tool, ToolshedMethodTool)]:
             raise ConfigError(
                 f"{AGENT_LOOP} offers only Toolshed's tools, and not {', '.join(others)}. Host those in the "
                 "toolkit, or use verl's tool_agent."
             )
         # The schemas are in the system turn, so the chat template must not add them again.
-        self.tools, self.tool_schemas, self.tool_parser = {}, [], _NoParser()
+        self.tools: dict[str, Any] = {}
+        self.tool_schemas: list[Any] = []
+        self.tool_parser = _NoParser()
 
     async def run(self, sampling_params: dict[str, Any], **kwargs: Any) -> Any:
         info = _trajectory_info()

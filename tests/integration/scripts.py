@@ -11,7 +11,7 @@ from PIL import Image
 from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 

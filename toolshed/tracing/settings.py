@@ -19,15 +19,15 @@ class TracingSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_nu
 
     weave: bool = False
     wandb: bool = False
-    project: str = pydantic.Field("toolshed", min_length=1)
+    project: str = pydantic.Field(default="toolshed", min_length=1)
     entity: str | None = None
     name: str | None = None
     group: str | None = None
     tags: list[str] = []
     offline: bool = False
-    sample: float = pydantic.Field(1.0, ge=0, le=1)
-    table_rows: int = pydantic.Field(100, ge=0)
-    patience_s: float = pydantic.Field(5.0, gt=0)
+    sample: float = pydantic.Field(default=1.0, ge=0, le=1)
+    table_rows: int = pydantic.Field(default=100, ge=0)
+    patience_s: float = pydantic.Field(default=5.0, gt=0)
 
     @classmethod
     def parse(cls, given: TracingSettings | Mapping[str, Any] | str | None) -> TracingSettings:
