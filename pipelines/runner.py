@@ -26,7 +26,7 @@ import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast, get_args
 
 from omegaconf import DictConfig, OmegaConf
@@ -186,7 +186,7 @@ class Pipeline(ABC, Generic[S]):
         return summary
 
     async def _work(
-        self, toolkit: ToolkitClient | None, writer: RunWriter, listeners: list[Callable[[Record], None]]
+        self, toolkit: ToolkitClient | None, writer: RunWriter, listeners: Sequence[Callable[[Record], None]]
     ) -> str | None:
         """Run the samples that are left. Returns why it gave up, if it did."""
         waiting = self._waiting(frozenset(writer.done))

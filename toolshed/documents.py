@@ -141,11 +141,14 @@ class _Loader(SafeLoader):
         _refuse_repeats(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return self.construct_mapping(node, deep=True)
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(node.value)
+
 
 _TAG = "tag:yaml.org,2002:"
 _Loader.add_constructor(f"{_TAG}map", _Loader.construct_yaml_map)
 _Loader.add_constructor(f"{_TAG}opencv-matrix", _Loader.construct_yaml_map)
-_Loader.add_constructor(f"{_TAG}timestamp", _Loader.construct_yaml_str)
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_constructor(f"{_TAG}timestamp", _Loader.construct_text)
+_Loader.add_implicit_resolver(
     f"{_TAG}float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
