@@ -1,6 +1,7 @@
 """Does DIRL teach tool use? `toolshed dirl recipe=tiny` on three seeds, against policies without tools.
 
-It passes if, on every seed, the held-out reward ends 30 points above those policies and above that after SFT.
+It passes if every seed takes under 20 minutes, and its held-out reward ends 30 points above those policies
+and above that after SFT.
 
     python -m benchmarks.dirl_tiny [FOLDER] [--seeds 0 1 2] [--plot docs/images/dirl.png]
 
@@ -28,22 +29,20 @@ from toolshed.launch.cli import main as toolshed
 from toolshed.records.files import read_json, write_json
 
 MIN_MARGIN = 30.0
+MAX_MINUTES = 20.0
 #: The answers of every question of stages 2 and 4, with nothing frozen: more than RL's rewards could teach.
 NO_TOOLS_SFT = {"max_steps": 200, "per_device_train_batch_size": 16, "learning_rate": 2e-3}
 COLUMNS = {"constant": "best constant", "no_tools": "trained, no tools", "sft": "after SFT", "rl": "after RL"}
 
 
 def run_recipe(out: Path, seed: int) -> None:
-    """One process on one thread, which is all that so small a model can use."""
     if (out / "timing.json").exists():
         return
     out.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "toolshed.launch", "dirl", "recipe=tiny", f"recipe.seed={seed}"]
     started = time.monotonic()
     with (out / "log.txt").open("a") as log:
-        done = subprocess.run(
-            [*command, f"out={out}"], stdout=log, stderr=log, env=os.environ | {"OMP_NUM_THREADS": "1"}
-        )
+        done = subprocess.run([*command, f"out={out}"], stdout=log, stderr=log)
     if done.returncode:
         raise SystemExit(f"Seed {seed} failed:\n{(out / 'log.txt').read_text()[-3000:]}")
     write_json(out / "timing.json", {"minutes": (time.monotonic() - started) / 60})
@@ -135,6 +134,7 @@ def main() -> int:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--plot", type=Path, help="where to draw each stage")
     options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"  # all that so small a model can use
     with tempfile.TemporaryDirectory() as scratch:
         runs = {seed: (options.folder or Path(scratch)).absolute() / f"seed{seed}" for seed in options.seeds}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -150,7 +150,9 @@ def main() -> int:
     gain = min(each["rl"] - each["sft"] for each in results.values())
     print(f"Least margin over no tools: {margin:+.1f} points (target: {MIN_MARGIN:g}).")
     print(f"Least gain over SFT: {gain:+.1f} points (target: above 0).")
-    return int(margin < MIN_MARGIN or gain <= 0)
+    longest = max(minutes.values())
+    print(f"Longest run: {longest:.1f} minutes (target: under {MAX_MINUTES:g}).")
+    return int(margin < MIN_MARGIN or gain <= 0 or longest >= MAX_MINUTES)
 
 
 if __name__ == "__main__":

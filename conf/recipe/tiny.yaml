@@ -33,7 +33,7 @@ recipe:
   pointing:
     functions: [pointer.detect_one]
     data: {<<: *distance, kind: pointing, split: pointing, count: 96}
-    traces: 12
+    traces: 14
     trainer:
       _target_: toolshed.integration.trl.train_grpo
       settings: &grpo
@@ -41,17 +41,17 @@ recipe:
         per_device_train_batch_size: 32
         num_generations: 4
         max_completion_length: 96
-        learning_rate: 6.0e-4
+        learning_rate: 5.0e-4
 
   teacher:
     data: {<<: *distance, split: teacher, count: 64}
-    traces: 28  # with twice as many, SFT alone solves the task
+    traces: 40  # with more of them and longer SFT, nothing is left for RL to learn
 
   sft:
     trainer:
       _target_: toolshed.integration.trl.train_sft
       settings:
-        max_steps: 260
+        max_steps: 130
         per_device_train_batch_size: 8
         learning_rate: 4.0e-3
         lr_scheduler_type: cosine
