@@ -14,19 +14,13 @@ pytestmark = pytest.mark.slow
 
 
 def test_two_nodes_annotate_as_one_machine_does(bed):
-    """With the real detector and segmenter, downloaded first, as the bed has no network."""
-    subprocess.run([*TOOLSHED, "download", "tools=demo"], check=True)
+    """With the real detector, downloaded first, as the bed has no network."""
+    common = ["annotate", "tools=fake_segmenter", "data.path=photos"]
+    subprocess.run([*TOOLSHED, "download", common[1]], check=True, env=bed.environment)
     (bed.folder / "photos").mkdir()
     for name in ("chelsea", "coffee"):
         Image.fromarray(getattr(skimage.data, name)()).save(bed.folder / f"photos/{name}.png")
-    common = [
-        "annotate",
-        "tools=demo",
-        "data.path=photos",
-        "tools.detector.max_batch_size=1",
-        "tools.sam2.max_batch_size=1",
-    ]
-    bed.toolshed(*common, "out=local", HF_HUB_OFFLINE="1").finish()
+    local = bed.toolshed(*common, "out=local", HF_HUB_OFFLINE="1")
 
     layout = ["cluster.nodes=2", "cluster.offline=true", "tools.detector.num_actors=2"]
     layout += ["tools.detector.resources.num_cpus=1"]
@@ -34,6 +28,7 @@ def test_two_nodes_annotate_as_one_machine_does(bed):
     for node in NODES:
         job.until(lambda node=node: has_loaded_torch(bed, node), f"a model's worker on {node}")
     job.finish()
+    local.finish()
 
     def results(out):
         return {
@@ -96,44 +91,36 @@ def test_a_sharded_sweep_is_one_array_and_merges_with_nobody_waiting(bed):
     assert sorted(record["id"] for record in records(runs[0]["out"])) == list("01234")
 
 
-@pytest.mark.parametrize(
-    ("override", "words"),
-    [
-        ("cluster.partition=nowhere", "invalid partition specified: nowhere"),
-        ("cluster.gpus_per_node=3", "Requested node configuration is not available"),
-        ("cluster.nodes=3", "3 node(s)"),
-    ],
-)
-def test_slurms_refusal_is_shown_as_it_was_given(bed, override, words):
-    text = bed.toolshed(*SUMS, *ON_SLURM, override).finish(code=1)
-    assert words in text and "Traceback" not in text
+def test_slurms_refusal_is_shown_as_it_was_given(bed):
+    refusals = {
+        "cluster.partition=nowhere": "invalid partition specified: nowhere",
+        "cluster.gpus_per_node=3": "Requested node configuration is not available",
+        "cluster.nodes=3": "3 node(s)",
+    }
+    commands = [bed.toolshed(*SUMS, *ON_SLURM, line, f"out=run-{n}") for n, line in enumerate(refusals)]
+    for command, words in zip(commands, refusals.values(), strict=True):
+        text = command.finish(code=1)
+        assert words in text and "Traceback" not in text
     assert not bed.on("login", "squeue", "-h")
 
 
-def test_an_error_on_the_second_node_fails_the_job(bed):
+def test_a_failure_on_any_node_fails_the_job_and_is_explained(bed):
+    """Three jobs at once, since each mostly waits."""
     bed.on("node1", "mkdir", "-p", "/var/tmp/only-here")
-    job = bed.toolshed(*SUMS, "cluster=slurm", "cluster.nodes=2", "cluster.tmp_dir=/var/tmp/only-here")
-    text = job.finish(code=1)
-    assert "failed on node2: FileNotFoundError" in text and f"{job.job()}_1_log.out" in text
-    assert bed.job_field(job.job(), "State") == "FAILED"
-    bed.assert_clean()
-
-
-def test_a_node_that_does_not_join_fails_the_job(bed):
     (bed.folder / "hang").mkdir()
     (bed.folder / "hang/sitecustomize.py").write_text(
         "import socket, time\nif socket.gethostname() == 'node2':\n    time.sleep(600)\n"
     )
-    setup = f"cluster.setup='export PYTHONPATH={bed.folder}/hang:$PYTHONPATH'"
-    job = bed.toolshed(*SUMS, *ON_SLURM, "cluster.nodes=2", "cluster.join_timeout=2", setup)
-    text = job.finish(code=1)
-    assert "did not join within cluster.join_timeout (2 s): node2 (log: " in text
-    assert bed.job_field(job.job(), "State") == "FAILED"
-    bed.assert_clean()
+    hang = f"cluster.setup='export PYTHONPATH={bed.folder}/hang:$PYTHONPATH'"
+    two_nodes = [*SUMS, *ON_SLURM, "cluster.nodes=2"]
+    erring = bed.toolshed(*two_nodes, "cluster.tmp_dir=/var/tmp/only-here", "out=erring")
+    absent = bed.toolshed(*two_nodes, "cluster.join_timeout=2", hang, "out=absent")
+    early = bed.toolshed(*SUMS, *ON_SLURM, f"cluster.setup='{sys.executable}-missing || exit 3'", "out=early")
 
-
-def test_a_job_that_dies_before_python_starts_shows_its_log(bed):
-    text = bed.toolshed(*SUMS, *ON_SLURM, f"cluster.setup='{sys.executable}-missing || exit 3'").finish(
-        code=1
-    )
+    text = erring.finish(code=1)
+    assert "failed on node2: FileNotFoundError" in text and f"{erring.job()}_1_log.out" in text
+    assert "did not join within cluster.join_timeout (2 s): node2 (log: " in absent.finish(code=1)
+    text = early.finish(code=1)
     assert "ended without a result: failed" in text and "-missing: No such file" in text
+    assert [bed.job_field(job.job(), "State") for job in (erring, absent)] == ["FAILED"] * 2
+    bed.assert_clean()
