@@ -15,6 +15,7 @@ from toolshed.documents import read_document
 from toolshed.launch import schema
 from toolshed.runtime.config import EnvRecipe, Resources, ToolConfig
 from toolshed.tools.schema import describe_class
+from toolshed.tools_yaml import verl_overrides
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("surface.txt")
@@ -49,6 +50,15 @@ PYTHON = {
     ".tracing": "Recorder open_tracer",
 }
 
+#: The public ones of the attributes that constructors set.
+ATTRIBUTES = {
+    "Episode": "calls variables",
+    "RunFolder": "blobs path",
+    "ToolAgent": "sessions",
+    "ConversationSession": "messages session_id",
+    "ToolResult": "image info outcome text value variables video",
+}
+
 #: Methods and constructors that other modules of the package call, and users need not.
 INTERNAL = re.compile(
     r"(extend_system_message|wire_name|stat_counters|ToolResult\.outputs|ModelServer\.explain|Pipeline\.finish"
@@ -77,6 +87,9 @@ def describe(name, value):
         yield from (f"{name}[{key!r}]" for key in value.__annotations__)
     elif inspect.isclass(value):
         yield name + (signature(value) if "toolshed" in getattr(value.__init__, "__module__", "") else "")
+        for member in ATTRIBUTES.get(value.__name__, "").split():
+            if hasattr(value, member) or member in value.__init__.__code__.co_names:
+                yield f"{name}.{member}"
         for member, found in vars(value).items():
             if member.startswith("_"):
                 continue
@@ -147,9 +160,13 @@ def config():
 
 
 def targets():
-    """Users' copies of the configs name these, and so does every `tools.yaml`."""
+    """Users' copies of the configs name these, and so do every `tools.yaml` and every command for verl."""
     texts = [path.read_text() for path in (*ROOT.glob("conf/*/*.yaml"), ROOT / "toolshed/tools_yaml.py")]
-    return sorted(set(re.findall(r'(?:_target_: |_TOOL = ")(toolshed[\w.]+)', "".join(texts))))
+    classes = set(re.findall(r'(?:_target_: |_TOOL = ")(toolshed[\w.]+)', "".join(texts)))
+    return [
+        *sorted(classes),
+        *(line for line in verl_overrides("FILE") if re.search("toolshed|^reward", line)),
+    ]
 
 
 def variables():
