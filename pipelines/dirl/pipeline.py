@@ -143,7 +143,7 @@ class Dirl:
                 adjustable=("recipe.pointing.trainer.",),
                 trains=True,
             )
-            stops = ("recipe.keep", "recipe.pointing.traces")
+            stops: tuple[str, ...] = ("recipe.keep", "recipe.pointing.traces")
             settings = self._settings(*asked, *stops, "recipe.student", "recipe.pointing.temperature")
             yield Step(
                 "pointing/traces", work.collect_pointing, settings, check.student, ("pointing",), stops

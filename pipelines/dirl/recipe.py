@@ -17,8 +17,8 @@ Data = Annotated[
 ]
 
 
-class _Settings(pydantic.BaseModel, extra="forbid", frozen=True, coerce_numbers_to_str=True):
-    pass
+class _Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class Trained(_Settings):

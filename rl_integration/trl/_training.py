@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +84,8 @@ def train(trainer: Any, processor: Any, out: Path) -> Path:
                     self.training_bar.set_postfix(shown, refresh=False)
 
         trainer.add_callback(Bar)
-    trainer.train(resume_from_checkpoint=_newest_checkpoint(Path(trainer.args.output_dir)))
+    with _resumable(trainer.model):
+        trainer.train(resume_from_checkpoint=_newest_checkpoint(Path(trainer.args.output_dir)))
     _write_curves(trainer, out)
     final, draft = out / "model", out / "model.draft"
     trainer.processing_class = processor  # as it was loaded
@@ -103,6 +106,20 @@ def _newest_checkpoint(folder: Path) -> str | None:
             continue
         return str(path)
     return None
+
+
+@contextlib.contextmanager
+def _resumable(model: Any) -> Iterator[None]:
+    """Have checkpoints name the weights as the model in memory does.
+
+    By default Qwen2.5-VL and others are saved under their older names. On resuming, the trainer skips those
+    with only a warning, and goes on from the first weights.
+    """
+    model.save_pretrained = functools.partial(model.save_pretrained, save_original_format=False)
+    try:
+        yield
+    finally:
+        del model.save_pretrained
 
 
 def _write_curves(trainer: Any, out: Path) -> None:
