@@ -28,8 +28,8 @@ from toolshed.runtime.events import Feed
 
 TOOLS = {f"tool{number}": WORK | {"cache_mb": 0, "timeout": 600} for number in range(4)}
 CALLERS = 64  # of each tool
-ROUND_S = 0.5  # POLL_MS of dashboard.js
-SPELLS = 5
+ROUND_S = 1.0  # POLL_MS of dashboard.js
+SPELLS = 10
 TARGET = 0.03
 
 

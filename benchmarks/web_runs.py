@@ -47,7 +47,7 @@ def visit(browser: Any, outputs: Path, records: int) -> dict[str, float]:
 
 # Playwright's own waits back off to half a second, which is too coarse.
 _WAIT = """async ([selector, text]) => {
-  const shows = () => [...document.querySelectorAll(selector)].some((node) => node.textContent.includes(text));
+  const shows = () => [...document.querySelectorAll(selector)].some((one) => one.textContent.includes(text));
   for (const end = Date.now() + 120000; !shows(); await new Promise(requestAnimationFrame)) {
     if (Date.now() > end) throw new Error(`No ${selector} has ${text}`);
   }

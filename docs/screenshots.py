@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +32,12 @@ SCENE = {"point_cloud": "$point_cloud", "mask": "$segmentation_mask", "focal_len
 
 
 def in_256_colours(picture):
-    """The commonest colours, which are the page's own, stay exact."""
-    commonest = sorted(picture.getcolors(2**24), reverse=True)[:EXACT_COLOURS]
+    """The colours of flat areas, which are the page's own, stay exact."""
     small = picture.quantize(256 - EXACT_COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=1)
     palette, indices, pixels = small.getpalette(), np.array(small), np.asarray(picture)
-    for _, colour in commonest:
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, (2, 16), axis=(0, 1))[::2, ::4]
+    flat = windows[(windows == windows[..., :1, :1]).all(axis=(2, 3, 4))][..., 0, 0]
+    for colour, _ in Counter(map(tuple, flat.tolist())).most_common(EXACT_COLOURS):
         indices[(pixels == colour).all(axis=2)] = len(palette) // 3
         palette += colour
     small = Image.fromarray(indices)

@@ -13,7 +13,7 @@ from toolshed import load_tool_configs
 from toolshed.demo_photo import motorcycle
 from toolshed.images import attach_depth, crop
 
-SEAT, BOTTLE = (0.30, 0.345), (0.5, 0.5)
+SEAT, INDICATOR = (0.30, 0.345), (0.772, 0.26)
 QUESTIONS, GROUP_SIZE = 3, 4
 
 
@@ -51,9 +51,10 @@ def playground(page, server, shoot):
     call("detect_boxes")
     call("segment_from_box", page.locator(".chip", has_text="motorcycle").first.click)
     call("compute_bbox")
-    call("segment_from_point", lambda: click(*BOTTLE))
+    call("segment_from_point", lambda: click(*INDICATOR))
     call("compute_grasp")
-    call("compute_bbox")
+    expect(page.locator(".shapes button", has_text="grasp")).to_be_visible()
+    page.locator(".shapes button").first.click()
     shoot(page, "playground")
 
 

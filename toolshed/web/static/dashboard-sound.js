@@ -1,7 +1,7 @@
 // Each tool has a note of a pentatonic scale, which sounds when a replica takes work. A death is a low buzz.
 
 const SCALE = [0, 2, 4, 7, 9];
-const DELAY_S = 0.7; // events come in batches, and this much later they can keep their rhythm
+const DELAY_S = 1.2; // events come in batches, and this much later they can keep their rhythm
 const CLOSEST_S = 0.04;
 let audio;
 

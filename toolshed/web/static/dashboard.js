@@ -5,7 +5,7 @@ import { STATES, Timeline, cause, palette } from "./dashboard-timeline.js";
 import { badge, count, el, fill, seconds } from "./dom.js";
 import { icon, iconButton, noTools } from "./ui.js";
 
-const POLL_MS = 500;
+const POLL_MS = 1000;
 const WINDOWS = { 30: "30 s", 60: "1 min", 300: "5 min" };
 const KEPT_S = 300;
 const TICKS = 6;
