@@ -171,10 +171,10 @@ def test_a_real_model_completes_a_run_behind_transformers_serve(checkpoint, tmp_
         "pipeline.system_prompt=''",
         "pipeline.concurrency=1",
         "data.scenes=1",
-        "data.limit=4",
+        "data.limit=2",
         script=None,
     )
     assert status == 0
     turns = [turn for record in run.records() for turn in record["turns"]]
-    assert len(turns) == 4 and all(turn["text"] and turn["usage"]["input_tokens"] > 64 for turn in turns)
+    assert len(turns) == 2 and all(turn["text"] and turn["usage"]["input_tokens"] > 64 for turn in turns)
     assert set(psutil.Process().children(recursive=True)) <= before

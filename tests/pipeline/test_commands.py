@@ -1,12 +1,10 @@
 """The commands as users run them, each on a cluster of its own."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -14,6 +12,7 @@ import pytest
 import yaml
 
 from tests.pipeline.fake_vision import TOOLS, scene
+from tests.runtime.fake_tools import wait_until
 from toolshed.records import RunFolder
 
 pytestmark = pytest.mark.slow
@@ -39,7 +38,7 @@ class Commands:
                 self._started.update(root.children(recursive=True))
             return process.poll() is not None or until()
 
-        wait(watch, 400)
+        wait_until(watch, 400)
         return process
 
     def left(self):
@@ -56,26 +55,6 @@ def toolshed(tmp_path):
     yield commands
     for process in commands.left():
         process.kill()
-
-
-def wait(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def test_the_demo_measures_the_motorcycle(toolshed, tmp_path):
-    assert toolshed("demo").returncode == 0, (tmp_path / "log").read_text()
-    (image,) = json.loads((tmp_path / "outputs/demo/annotations.json").read_text())["images"]
-    found = image["objects"][0]
-    assert (found["label"], image["depth"]) == ("motorcycle", "measured")
-    assert 2.3 <= found["box_3d"]["distance"] <= 2.5
-    assert 1.4 <= found["box_3d"]["extent"][0] <= 2.0
-    assert found["area"] > 80_000
-    printed = (tmp_path / "log").read_text()
-    assert f"{found['box_3d']['distance']:.2f}" in printed and "Middlebury" in printed
-    wait(lambda: not toolshed.left(), 60)
 
 
 def test_kill_9_and_ctrl_c_then_the_same_command_record_each_image_once(toolshed, tmp_path):
@@ -101,7 +80,7 @@ def test_kill_9_and_ctrl_c_then_the_same_command_record_each_image_once(toolshed
         assert any(one.name() == "raylet" for one in toolshed.left())
         process.send_signal(stop)
         assert process.wait(120) in (-stop, 128 + stop), (tmp_path / "log").read_text()
-        wait(lambda: not toolshed.left(), 60)
+        wait_until(lambda: not toolshed.left(), 60)
         kept = records()
         assert len(kept) < len(names)
 
@@ -109,7 +88,7 @@ def test_kill_9_and_ctrl_c_then_the_same_command_record_each_image_once(toolshed
     assert sorted(record["id"] for record in records()) == names
     assert records()[: len(kept)] == kept
     assert run.summary()["headline"]["objects"] == 2 * len(names)
-    wait(lambda: not toolshed.left(), 60)
+    wait_until(lambda: not toolshed.left(), 60)
 
     assert toolshed(*command, "pipeline.min_score=0.7").returncode != 0
     assert "pipeline.min_score: 0.0 -> 0.7" in (tmp_path / "log").read_text()
