@@ -16,6 +16,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from tests.web.browser import launch
+
 SIZES = (2_000, 20_000)
 MAX_TIME_RATIO = 10.0
 MAX_MEMORY_RATIO = 1.3
@@ -29,7 +31,6 @@ _QUESTIONS = [
     ("pose", "Give the 8 corners of the cup.", str([*_GRASP, (0.45, 0.6), (0.65, 0.6), (0.65, 0.4)])),
     ("grasp", "Grasp the cup.", str(_GRASP)),
 ]
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def write_table(path: Path, size: int) -> None:
@@ -68,11 +69,8 @@ def evaluate(table: Path, out: Path) -> tuple[float, float]:
 
 def open_reports(reports: list[Path]) -> list[float]:
     """Seconds from asking for each page until its first card shows."""
-    from playwright.sync_api import sync_playwright
-
     times = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+    with launch() as browser:
         for report in reports:
             page = browser.new_page()
             started = time.perf_counter()
