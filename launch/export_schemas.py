@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import toolshed
+from toolshed.command import guarded
 from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
-
-from .cli import guarded
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -30,10 +30,12 @@ from tests.integration.verl_bench import batch_for, config_for, rows_for, worker
 from tests.runtime.fake_tools import wait_until
 from toolshed.errors import ConfigError, ToolFault
 from toolshed.integration._rollouts import TooManyFaults
+from toolshed.integration._sharing import shared
 from toolshed.integration._tools import connect
 from toolshed.integration.verl import _alarm, compute_score
 from toolshed.records import RunFolder
-from toolshed.tools_yaml import Place
+from toolshed.tools_yaml import Place, read_tools_yaml
+from toolshed.tracing.steps import summarize
 
 STOCK = "actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent"
 REDS = [(f"<image>Is the red {red}?", photo(red), "Yes") for red in (10, 20, 30)]
@@ -99,6 +101,25 @@ async def test_concurrent_trajectories_chain_three_tools_and_leave_nothing(
         records = list(RunFolder(tmp_path / "run").records())
         assert {record["step"] for record in records} == {7} and len(records) == 12
         assert len({(record["group"], record["input"]["index"]) for record in records}) == 3
+
+
+@in_both_loops
+async def test_the_tools_may_be_over_http(toolkit, model, tmp_path, loop):
+    with shared(toolkit, tmp_path) as path:
+        worker = worker_for(config_for(model, path, *loop), Chain(3))
+        assert rewards(await worker.generate_sequences(batch_for(worker, tmp_path, REDS, 1))) == [1.0] * 3
+        remote = connect(read_tools_yaml(path).place)
+        await asyncio.to_thread(wait_until, lambda: remote.describe()["open_episodes"] == 0)
+
+
+async def test_validation_is_marked_and_a_row_may_narrow_the_functions(make_worker, tmp_path):
+    worker = make_worker(in_turn(call("painter.red", image_index=0), "<answer>Yes</answer>"))
+    batch = batch_for(worker, tmp_path, REDS[:1], 1)
+    batch.meta_info["validate"] = True
+    batch.non_tensor_batch["extra_info"][0]["tool_selection"] = ["adder.add"]
+    text = worker.tokenizer.decode(tokens(await worker.generate_sequences(batch)))
+    assert "Valid: adder.add." in text and "reader.read" not in text
+    assert [row["split"] for row in summarize(RunFolder(tmp_path / "run"))["table"]] == ["validation"]
 
 
 async def test_nothing_stays_after_an_exception(make_worker, tmp_path, stored):

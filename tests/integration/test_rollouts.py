@@ -135,6 +135,14 @@ async def test_a_file_gives_its_own_words_and_settings(toolkit, tmp_path, caplog
             Rollouts.from_file(path, **wrong)
 
 
+def test_the_trace_flags_choose_a_folder_and_weave(toolkit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    named = {"project_name": "spatial", "experiment_name": "first"}
+    tracing = Rollouts.from_file(write_tools(tmp_path / "tools.yaml", toolkit, named)).settings.tracing
+    assert (tracing.project, tracing.name, tracing.backends) == ("spatial", "first", ["weave"])
+    assert RunFolder(tmp_path / "outputs/rollouts/first").exists()
+
+
 async def test_the_neutral_reward_waits_for_the_group():
     groups = Groups()
 

@@ -10,6 +10,7 @@ import pydantic
 import xxhash
 
 from toolshed.errors import ConfigError, require, unknown
+from toolshed.settings import parse_settings
 
 BACKENDS = ("weave", "wandb")
 
@@ -36,14 +37,7 @@ class TracingSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_nu
             if given not in (names := ("none", *BACKENDS, "both")):
                 raise ConfigError(unknown("tracing", given, names))
             given = {backend: given in (backend, "both") for backend in BACKENDS}
-        try:
-            settings = given if isinstance(given, cls) else cls.model_validate(dict(given or {}))
-        except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            key = problem["loc"][0]
-            if problem["type"] == "extra_forbidden":
-                raise ConfigError(unknown("tracing key", key, cls.model_fields)) from None
-            raise ConfigError(f"tracing.{key}: {problem['msg']}; got {problem['input']!r}.") from None
+        settings = given if isinstance(given, cls) else parse_settings(cls, given, "tracing")
         for backend in settings.backends:
             if importlib.util.find_spec(backend) is None:
                 require(backend, "tracing")
