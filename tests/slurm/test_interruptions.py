@@ -31,24 +31,22 @@ def finish(bed, job, out):
     return [record["output"] for record in done]
 
 
-def test_a_preempted_job_finishes(bed):
-    job = start_half(bed, "run", "cluster.nodes=2", "tools.squarer.num_actors=2")
-    bed.on("login", "srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
-    assert restarts(bed, job) == 1
-    assert [output["restart"] for output in finish(bed, job, "run")] == [0] * 4 + [1] * 4
-    bed.assert_clean()
-
-
-def test_a_job_finishes_when_its_second_nodes_ray_is_killed(bed):
+def test_a_job_finishes_after_a_preemption_and_the_loss_of_its_second_nodes_ray(bed):
     """The first node is the trainer's, so the work can go on only once node2 is back."""
     job = start_half(
         bed, "run", "cluster.nodes=2", "cluster.trainer_nodes=1", "tools.squarer.resources.num_gpus=2"
     )
-    job.until((bed.folder / "run.gate.node2").exists, "a call that runs on node2")
+    bed.on("login", "srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
+    assert restarts(bed, job) == 1
+
+    waiting = bed.folder / "run.gate.node2"
+    waiting.unlink(missing_ok=True)  # the first attempt's
+    job.until(waiting.exists, "a call that runs on node2")
     ray = [pid for pid, args in bed.processes("node2").items() if "ray_node" in args or "/raylet " in args]
     assert len(ray) == 2
     bed.on("node2", "kill", "-KILL", *ray)
-    assert {(each["host"], each["restart"]) for each in finish(bed, job, "run")} == {("node2", 0)}
+    places = [(each["host"], each["restart"]) for each in finish(bed, job, "run")]
+    assert places == [("node2", 0)] * 4 + [("node2", 1)] * 4
     [log] = (bed.folder / "run").glob("slurm/*/*_1_log.out")
     assert "Starting it again" in log.read_text()
     bed.assert_clean()
