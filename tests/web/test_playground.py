@@ -10,6 +10,7 @@ from tests.runtime.fake_tools import wait_until
 from toolshed import BaseTool, ToolFault, ToolResult, get_tool_class, tool_method
 from toolshed.demo_photo import motorcycle
 from toolshed.geometry import Camera, cloud_from_depth
+from toolshed.grasping.gripper import Gripper
 from toolshed.runtime.episode import Episode
 from toolshed.tools.schema import describe, describe_class
 from toolshed.web import playground, playground_scene
@@ -49,6 +50,15 @@ def test_a_large_cloud_is_thinned_and_keeps_its_colours(monkeypatch):
         camera.project(np.frombuffer(scene.data, "<f4", count * 3).reshape(-1, 3)).round().astype(int).T
     )
     assert scene.data[count * 12 :] == colours[rows, columns].tobytes()
+
+
+def test_a_grasp_is_drawn_from_its_pose_along_its_approach():
+    pose = np.array([[0, 0, 1, 1], [1, 0, 0, 2], [0, 1, 0, 3], [0, 0, 0, 1]])  # it approaches along x
+    stem, _, left, right = np.array(shape_of("grasp_pose", pose)["lines"])
+    hand = Gripper()
+    assert np.allclose(stem, [(1, 2, 3), (1 + hand.palm_front, 2, 3)], atol=1e-4)
+    tips = [(1 + hand.reach, 2 + side * hand.opening / 2, 3) for side in (-1, 1)]
+    assert np.allclose([left[1], right[1]], tips, atol=1e-4)
 
 
 def test_a_bare_cloud_with_holes_is_a_scene():
