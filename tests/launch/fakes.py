@@ -21,7 +21,7 @@ class FakeSquarer(BaseTool):
         if broken:
             raise RuntimeError("the fake weights are corrupt")
         if loads:
-            with open(loads, "a") as file:
+            with open(loads.replace("HOST", socket.gethostname()), "a") as file:
                 file.write(f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')}\n")
 
     def get_name(self):

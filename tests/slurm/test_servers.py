@@ -19,8 +19,15 @@ def connection(bed, name):
     return json.loads((bed.folder / f"home/servers/{name}/connection.json").read_text())
 
 
-def test_sweeps_share_one_server_whose_model_loads_once(bed):
-    bed.toolshed(*SERVE, "name=tools", "tools.squarer.args.loads=loads").finish()
+def test_a_server_is_shared_by_sweeps_and_found_again_after_a_requeue(bed):
+    # Not a file's own name: once a file in its arguments changes, a tool's lost results are not made again.
+    job = bed.toolshed(*SERVE, "name=tools", "tools.squarer.args.loads=loads-HOST")
+    job.finish()
+    sweeps_share_it_and_its_model_loads_once(bed)
+    a_client_follows_it_to_another_node(bed, job)
+
+
+def sweeps_share_it_and_its_model_loads_once(bed):
     assert "squarer.square" in (bed.folder / "home/servers/tools/tools.yaml").read_text()
     sweep = [*SUMS, "cluster=existing", "cluster.server=tools", "-m", "pipeline.scale=1,2,3"]
     from_login = bed.toolshed(*sweep, "out=login").finish()
@@ -34,15 +41,13 @@ def test_sweeps_share_one_server_whose_model_loads_once(bed):
     assert {record["output"]["host"] for record in records(bed.folder / "array/pipeline.scale-3")} == {
         "node1"
     }
-    assert len((bed.folder / "loads").read_text().splitlines()) == 1
+    assert [len(path.read_text().splitlines()) for path in bed.folder.glob("loads-*")] == [1]
     status = json.loads(bed.toolshed("status", "tools", "--json").finish())
     assert status["tools"]["squarer"]["outcomes"]["ok"] == 24
     assert "is ready on node1" in bed.toolshed("logs", "tools").finish()
 
 
-def test_a_client_finds_a_server_that_is_requeued_on_another_node(bed):
-    job = bed.toolshed(*SERVE, "name=tools")
-    job.finish()
+def a_client_follows_it_to_another_node(bed, job):
     client = bed.start(sys.executable, Path(__file__).with_name("client.py"))
     client.until(lambda: "before" in client.text, "its first call")
     bed.on("login", "scontrol", "requeuehold", job.job())
