@@ -14,6 +14,12 @@ from toolshed.runtime.config import EnvRecipe
 from toolshed.runtime.env_builder import build
 
 
+@pytest.fixture(autouse=True)
+def no_bytecode(monkeypatch):
+    """Compiling all of Ray and SciPy takes longer than installing them."""
+    monkeypatch.setenv("PIP_COMPILE", "0")
+
+
 def test_a_mismatch_is_named_before_anything_starts(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare env"], check=True)
     fake_old = tmp_path / "python3.9"

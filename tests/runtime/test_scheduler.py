@@ -51,6 +51,22 @@ def test_an_image_that_is_being_encoded_is_not_encoded_again():
     assert not queue.assign(seats[1], seats, 5.0)
 
 
+def test_a_batch_that_is_nearly_done_is_waited_for():
+    queue, seats = trained()
+    queue.batch_limit = 2
+    for image in "bc":
+        queue.add(job(image))
+    assert len(queue.assign(seats[0], seats[:1], 0.0)) == 2  # 6 s of work
+    queue.add(job("b"))
+    assert not queue.assign(seats[1], seats, 5.0)
+    assert queue.assign(seats[1], seats, 0.0)
+
+
+def test_a_worker_that_takes_a_new_image_takes_the_calls_on_its_old_ones_too():
+    queue, seats = trained()
+    assert [each.image for each in run(queue, seats[0], seats, 3.0, *map(job, "bca"))] == ["b", "a"]
+
+
 def test_only_quick_pure_calls_share_an_rpc():
     for seconds, key, size in [(0.0001, "pure", 10), (1.0, "pure", 1), (0.0001, None, 1)]:
         queue, seat = Scheduler(), Seat()

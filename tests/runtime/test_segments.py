@@ -116,6 +116,7 @@ def test_a_death_is_seen_while_a_forked_child_holds_the_line(toolkit, tmp_path):
     log = str(tmp_path / "log")
     try:
         assert "its worker died" in toolkit.fake.fork_and_die(log).text
+        assert toolkit.fake.act(8).value == 8
     finally:
         with contextlib.suppress(ProcessLookupError):
             kill(int(lines(log)[0]))

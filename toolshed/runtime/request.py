@@ -68,7 +68,8 @@ class Request:
             if fresh.key == stored.key:
                 stored.ref = fresh.ref
                 return
-        raise ToolFault(f"A result of {self.method.name} was lost, and repeating it gave: {result.text}")
+        cause = result.text if result.is_error else "The tool or its files have changed since."
+        raise ToolFault(f"A result of {self.method.name} was lost, and cannot be made again. {cause}")
 
     def restore_now(self, stored: Stored) -> None:
         run_blocking(self.restore(stored))

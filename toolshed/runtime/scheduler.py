@@ -42,6 +42,7 @@ class Seat:
     holds: OrderedDict[str, None] = field(default_factory=OrderedDict)
     preparing: set[str] = field(default_factory=set)  # the images that it works on for the first time
     running: list[Job] = field(default_factory=list)
+    running_since: float = 0.0
 
 
 class Scheduler:
@@ -77,7 +78,7 @@ class Scheduler:
             if self.keeps and len(seats) > 1:
                 window = self._suited(window, seat, seats, now)
             if window:
-                seat.running = self._fill(window, len(seats), now)
+                seat.running, seat.running_since = self._fill(window, seat, len(seats), now), now
                 for job in seat.running:
                     del queue[job]
                     self._hold(seat, job.image)
@@ -113,7 +114,7 @@ class Scheduler:
             holder = holders.get(job.image or "")
             if holder is not None and job.image not in seat.holds:
                 if holder not in backlog:
-                    backlog[holder] = self._busy_for(holder)
+                    backlog[holder] = max(0.0, self._busy_for(holder) - (now - holder.running_since))
                 backlog[holder] += self._seconds.get((job.method, True), 0.0)
                 # What the holder spends on this very image, another worker would have to spend too.
                 ahead = backlog[holder] - self._cold(job) * (job.image in holder.preparing)
@@ -131,7 +132,7 @@ class Scheduler:
         warm = [job for job in seat.running if job.image not in seat.preparing]
         return sum(cold.values()) + sum(self._seconds.get((job.method, True), 0.0) for job in warm)
 
-    def _fill(self, window: list[Job], workers: int, now: float) -> list[Job]:
+    def _fill(self, window: list[Job], seat: Seat, workers: int, now: float) -> list[Job]:
         """The first job, and those that gain from running with it, up to a fair share of the queue."""
         first = window[0]
         if first.key is None or first.alone:
@@ -141,6 +142,8 @@ class Scheduler:
             items = dict.fromkeys(job.image or job for job in candidates)
             count = min(self.batch_limit, math.ceil(len(items) / workers))
             chosen = set(itertools.islice(items, count))
+            if workers > 1:  # left behind, a call on a held image would age until another worker encodes it
+                chosen.update(seat.holds)
             return [job for job in candidates if (job.image or job) in chosen][: self.most_per_rpc]
         budget = min(max(_PACK_S[0], (now - first.queued_at) / 2), _PACK_S[1])
         batch, budget = [first], budget - self._cold(first, unknown=math.inf)

@@ -15,7 +15,7 @@ import socket
 import struct
 import sys
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from toolshed.runtime.loop import spawn
@@ -71,7 +71,8 @@ class Shortcut:
 
     async def _receive(self, reader: asyncio.StreamReader) -> None:
         try:
-            with contextlib.closing(self), contextlib.suppress(OSError, EOFError):
+            line = self._writer.get_extra_info("socket")
+            with contextlib.closing(self), _ending_with_peer(line), contextlib.suppress(OSError, EOFError):
                 while True:
                     number, answer = await _read(reader)
                     if not (future := self._waiting.pop(number)).cancelled():
@@ -133,15 +134,36 @@ class Line:
 
 def _if_near(line: socket.socket) -> socket.socket | None:
     """Nothing from another user is unpickled. Segments need the peer's open files, under its own pid."""
-    pid, user, _ = _CREDENTIALS.unpack(
-        line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    )
+    pid, user, _ = _peer(line)
     with contextlib.suppress(OSError):
         own_proc = os.readlink("/proc/self") == str(os.getpid())
         if user == os.geteuid() and own_proc and os.path.samefile(f"/proc/{pid}/ns/pid", "/proc/self/ns/pid"):
             return line
     line.close()
     return None
+
+
+def _peer(line: socket.socket) -> tuple[int, ...]:
+    return _CREDENTIALS.unpack(line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+
+
+@contextlib.contextmanager
+def _ending_with_peer(line: socket.socket) -> Iterator[None]:
+    """A dead process's sockets, Ray's too, stay open while a child that it forked is alive."""
+
+    def end() -> None:
+        loop.remove_reader(process)
+        with contextlib.suppress(OSError):
+            line.shutdown(socket.SHUT_RD)  # what has arrived is still read
+
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(OSError, AttributeError):  # an old kernel, or a Python built for one
+            line = undo.enter_context(line.dup())  # a transport's own refuses to be shut down
+            process, loop = os.pidfd_open(_peer(line)[0]), asyncio.get_running_loop()
+            undo.callback(os.close, process)
+            loop.add_reader(process, end)
+            undo.callback(loop.remove_reader, process)
+        yield
 
 
 def _frame(message: Any) -> bytes:

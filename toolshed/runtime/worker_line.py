@@ -7,6 +7,7 @@ to be dismissed before any other Ray call can run. Calls keep their order across
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable
 from typing import Any
 
@@ -14,6 +15,8 @@ import ray
 
 from toolshed.runtime.loop import spawn
 from toolshed.runtime.shortcut import Shortcut
+
+_CAUSE_S = 3.0
 
 
 class WorkerLine:
@@ -56,12 +59,13 @@ async def _answer(answer: asyncio.Future[Any], attending: Any) -> Any:
     try:
         return await answer
     except ConnectionResetError:
-        await attending  # Ray knows why, such as a lack of memory
+        with contextlib.suppress(TimeoutError):  # Ray knows why, such as a lack of memory, if it has noticed
+            await asyncio.wait_for(attending, _CAUSE_S)
         raise ray.exceptions.RayActorError from None
 
 
 async def _close_on_failure(shortcut: Shortcut, attending: Any) -> None:
-    """A dead worker's end stays open if a process that it forked is alive."""
+    """If `attend` fails, nobody answers the shortcut."""
     try:
         await attending
     except ray.exceptions.RayError:
