@@ -1,7 +1,9 @@
 """The work of each row. Every function returns its figures by name."""
 
 import asyncio
+import collections
 import contextlib
+import functools
 import gc
 import itertools
 import statistics
@@ -11,7 +13,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from benchmarks.pools.systems import Toolshed
+from benchmarks.pools.systems import SYSTEMS, Toolshed
 from toolshed import get_tool_class
 
 WORK = {"import_path": "benchmarks.pools.fake_tools:FakeWork"}
@@ -69,41 +71,47 @@ async def overhead(system_class):
 
 
 def _photos():
-    """One photo to warm up on, and one for each group."""
+    """Crops of one photo, none twice."""
     from skimage.data import stereo_motorcycle
 
     photo = Image.fromarray(stereo_motorcycle()[0])
-    return [photo.crop((shift, 0, 700 + shift, 500)) for shift in range(GROUPS + 1)]
+    return (photo.crop((shift, 0, 700 + shift, 500)) for shift in range(photo.width - 700))
 
 
 def _point(rollout):
     return 0.4 + 0.05 * rollout, 0.5
 
 
-async def grpo(system_class):
-    async def rollout(image, number):
+async def grpo(_):
+    """All systems stay loaded and take turns in a symmetric order, which cancels the machine's drift."""
+    detector, sam2 = (get_tool_class(name)(**config["args"]) for name, config in MODELS.items())
+
+    async def distinct_work(images, group_size):
+        for image in images:
+            detector.detect_one(image, "motorcycle")
+            for number in range(group_size):
+                sam2.segment_from_point(image, *_point(number))
+
+    async def rollout(system, image, number):
         await system.call("detector", "detect_one", image, "motorcycle")
         await system.call("sam2", "segment_from_point", image, *_point(number))
 
-    warm_up, *images = _photos()
-    with contextlib.closing(await asyncio.to_thread(system_class, MODELS)) as system:
-        await rollout(warm_up, 0)
-        started = time.perf_counter()
-        await asyncio.gather(*(rollout(image, number) for image in images for number in range(GROUP_SIZE)))
-        return {"grpo_s": time.perf_counter() - started}
+    async def replay(system, images, group_size):
+        await asyncio.gather(*(rollout(system, image, n) for image in images for n in range(group_size)))
 
-
-async def distinct_work(_):
-    """The same groups in one process with every core: one detection and one encoding each, five decodings."""
-    detector, sam2 = (get_tool_class(name)(**config["args"]) for name, config in MODELS.items())
-    seconds = []
-    for image in _photos():
-        started = time.perf_counter()
-        detector.detect_one(image, "motorcycle")
-        for number in range(GROUP_SIZE):
-            sam2.segment_from_point(image, *_point(number))
-        seconds.append(time.perf_counter() - started)
-    return {"distinct_s": sum(seconds[1:])}
+    photos, plays, seconds = _photos(), {"models alone": distinct_work}, collections.defaultdict(list)
+    with contextlib.ExitStack() as stack:
+        for name in ("toolshed", "serve", "router"):
+            system = stack.enter_context(contextlib.closing(await asyncio.to_thread(SYSTEMS[name], MODELS)))
+            plays[name] = functools.partial(replay, system)
+        for play in plays.values():
+            await play([next(photos)], 1)
+        for name in ("toolshed", "models alone", "serve", "toolshed", "router", "models alone", "toolshed"):
+            images = [next(photos) for _ in range(GROUPS)]
+            started = time.perf_counter()
+            await plays[name](images, GROUP_SIZE)
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.mean(each) for name, each in seconds.items()}
 
 
 async def saturation(_):
