@@ -60,6 +60,7 @@ def playground(page, server, shoot):
 
 def dashboard(page, server, shoot):
     toolkit = server.site.toolkit
+    page.set_viewport_size({"width": 1440, "height": 960})
     page.goto(server.url + "#/dashboard")
     with ThreadPoolExecutor(1) as thread:
         load = thread.submit(asyncio.run, _rollouts(toolkit, lambda: done))

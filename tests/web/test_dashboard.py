@@ -52,7 +52,7 @@ def test_figures_cover_the_last_ten_seconds():
         (
             {"a": pool(1, 0), "b": pool(0.9, 5), "c": pool(0.9, 2)},
             "b",
-            "wait 500 ms, and its replica is 90% busy. Raise",
+            "waited 500 ms, and its replica is 90% busy. Raise",
         ),
         ({"a": pool(0.5, 0), "b": pool(0, 3, 0, "starting")}, "b", "no replica is ready"),
         ({"a": pool(0.5, 0), "b": pool(0, 0, 0, "dead")}, None, "No replica is ready for b."),

@@ -80,11 +80,8 @@ def _reason(tool: Figures) -> str:
     if not tool.replicas:
         return f"{queue}, and no replica is ready."
     if tool.wait_s is not None:
-        queue += (
-            f", which wait {tool.wait_s:.1f} s"
-            if tool.wait_s >= 1
-            else f", which wait {tool.wait_s * 1000:.0f} ms"
-        )
+        wait = f"{tool.wait_s:.1f} s" if tool.wait_s >= 1 else f"{tool.wait_s * 1000:.0f} ms"
+        queue += f", those answered lately waited {wait}"
     replicas = "its replica is" if tool.replicas == 1 else f"its {tool.replicas} replicas are"
     advice = " Raise its num_actors or max_actors." if tool.busy >= _FULLY_BUSY else ""
     return f"{queue}, and {replicas} {tool.busy:.0%} busy.{advice}"
