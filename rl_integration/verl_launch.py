@@ -33,10 +33,14 @@ __all__ = ["train"]
 
 #: Composes verl's config without importing verl, which takes long and may want a GPU.
 _COMPOSE = """
-import importlib.util, sys
+import importlib.util, pathlib, sys
 for name in ("verl", "toolshed"):
     if importlib.util.find_spec(name) is None:
         sys.exit(f"{name} is not installed there.")
+if trl := importlib.util.find_spec("trl"):
+    start = pathlib.Path(trl.origin)
+    if not (start.parent / "experimental/ppo").exists() and b"WithValueHead" not in start.read_bytes():
+        sys.exit("verl cannot build a model beside a TRL that has no PPO. Uninstall trl there.")
 import hydra
 folder = importlib.util.find_spec("verl").submodule_search_locations[0] + "/trainer/config"
 with hydra.initialize_config_dir(folder, version_base=None):

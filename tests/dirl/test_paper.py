@@ -76,7 +76,11 @@ def test_verl_accepts_the_overrides_and_the_data(stage_4):
     verl, probe = (
         shlex.quote(str(p)) for p in (python_of("verl"), Path(__file__).with_name("verl_probe.py"))
     )
-    python = program("probing", f'[ "$1" = -m ] && exec {verl} {probe} "$@"\nexec {verl} "$@"')
+    assert "Uninstall trl there" in stage_4(python_of("verl")).err  # it sees the test environment's
+    Path("no-trl").mkdir()
+    Path("no-trl/sitecustomize.py").write_text("import sys; sys.modules['trl'] = None")
+    hide = f"export PYTHONPATH={shlex.quote(str(Path('no-trl').absolute()))}"
+    python = program("probing", f'{hide}\n[ "$1" = -m ] && exec {verl} {probe} "$@"\nexec {verl} "$@"')
 
     wrong = stage_4(python, "+recipe.rl.trainer.settings.data.batch=1")
     assert wrong.code == 2 and "Could not override 'data.batch'" in wrong.err

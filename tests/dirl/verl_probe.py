@@ -23,7 +23,8 @@ def probe(**ray_options):
     config = sys._getframe(1).f_locals["config"]
     workers = config.actor_rollout_ref
     actor, rollout, model = (omega_conf_to_dataclass(workers[key]) for key in ("actor", "rollout", "model"))
-    engine = SimpleNamespace(model_config=model, engine_config=actor.engine, device_mesh=None)
+    first_rank = SimpleNamespace(get_coordinate=lambda: [0])
+    engine = SimpleNamespace(model_config=model, engine_config=actor.engine, device_mesh=first_rank)
     engine.use_remove_padding, engine.ulysses_sequence_parallel_size = False, 1
     weights = dict(FSDPEngine._build_module(engine).named_parameters())
     row = create_rl_dataset(config.data.train_files, config.data, model.tokenizer, model.processor)[0]
