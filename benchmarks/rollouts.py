@@ -26,8 +26,8 @@ from toolshed.tracing.steps import summarize
 
 PROMPTS, ROLLOUTS, TARGET = 64, 5, 3
 MODEL_S, STEP_S = 0.1, 0.005  # a model's pass over an image; decoding a point, or fitting a box
-# The segmenter has as many as in tools=paper_training. The others' work does not depend on their number.
-REPLICAS = {"FakePointer": 2, "FakeSegmenter": 8, "FakeDepth": 2, "FakeBoxes": 1}
+# As with tools=paper_training, a whole group can point at once, and then finds eight segmenters.
+REPLICAS = {"FakePointer": ROLLOUTS, "FakeSegmenter": 8, "FakeDepth": 2, "FakeBoxes": 1}
 OFF = {"merge": False, "cache_mb": 0, "affinity": False}
 TOTAL = "Time in tools, summed over replicas"
 
