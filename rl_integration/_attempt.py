@@ -103,6 +103,8 @@ class Attempt(Rollout):
             for turn in self.trajectory.messages[before : before + 1]:
                 turn.started_at = self._replied_at
             self._replied_at = time.time()
+        if stop is None and self._is_out_of_tokens():  # before the trainer generates a turn in vain
+            stop = "max_total_tokens"
         if stop is None and not await self._show_new_messages():
             stop = "max_total_pixels"
         self.trajectory.stop_reason = stop

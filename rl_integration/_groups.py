@@ -13,7 +13,7 @@ from statistics import fmean
 class Group:
     def __init__(self, recent: collections.deque[float]) -> None:
         self.name = uuid.uuid4().hex[:12]
-        self.members = self.undecided = 0
+        self.members = self.undecided = self.lost = self.survivors = 0
         self.rewards: list[float] = []
         self.decided = asyncio.Event()
         self.recent = recent
@@ -23,14 +23,18 @@ class Member:
     def __init__(self, group: Group) -> None:
         self.group, self._is_decided = group, False
 
-    def decide(self, reward: float | None) -> None:
-        """Tell the others its reward, or that it will have none."""
+    def decide(self, reward: float | None, survives: bool = False) -> None:
+        """Tell the others its reward. One that `survives` without a reward gets it from elsewhere."""
         if self._is_decided:
             return
         self._is_decided = True
         if reward is not None:
             self.group.rewards.append(reward)
             self.group.recent.append(reward)
+        if survives or reward is not None:
+            self.group.survivors += 1
+        else:
+            self.group.lost += 1
         self.group.undecided -= 1
         if not self.group.undecided:
             self.group.decided.set()
@@ -40,6 +44,11 @@ class Member:
         self.decide(None)
         await self.group.decided.wait()
         return fmean(self.group.rewards or self.group.recent or [0.0])
+
+    async def is_sole_survivor(self) -> bool:
+        """Whether it had others, and has lost them all. It has decided."""
+        await self.group.decided.wait()
+        return self.group.survivors == 1 and self.group.lost > 0
 
 
 class Groups:

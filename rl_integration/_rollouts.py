@@ -103,6 +103,8 @@ class Rollouts:
         await asyncio.to_thread(self._conclude, attempt, error)
         if error is None:
             self.count(attempt.fault)
+        elif isinstance(error, Exception):  # some trainers only log it, and train on the rest
+            self.count(f"{type(error).__name__}: {error}")
 
     def count(self, fault: str) -> None:
         """Count a trajectory, with the cause of its fault if it had one."""

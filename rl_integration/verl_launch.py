@@ -23,6 +23,7 @@ from toolshed.errors import ConfigError, StartError
 from toolshed.model_server import guard
 from toolshed.records import redact_text
 from toolshed.runtime.head import silence_ray
+from toolshed.serving.http_client import TOKEN_VARIABLE
 from toolshed.tools_yaml import verl_overrides
 from toolshed.tracing import TracingSettings
 
@@ -161,7 +162,8 @@ def _python(given: str | None) -> str:
 def _environment(traced: TracingSettings) -> dict[str, str]:
     wandb = {"ENTITY": traced.entity, "RUN_GROUP": traced.group, "MODE": traced.offline and "offline"}
     environment = {"VLLM_NO_USAGE_STATS": "1", "PYTHONUNBUFFERED": "1", **os.environ}
-    environment.pop("RAY_ADDRESS", None)
+    for name in ("RAY_ADDRESS", TOKEN_VARIABLE):  # verl has its own cluster, and the tools their own token
+        environment.pop(name, None)
     return environment | {f"WANDB_{name}": value for name, value in wandb.items() if value}
 
 

@@ -53,7 +53,7 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
         self.tool_parser = _NoParser()
 
     async def run(self, sampling_params: dict[str, Any], **kwargs: Any) -> Any:
-        info = _trajectory_info()
+        info, is_v1 = _trajectory_info(), "session_id" in kwargs
         with _groups.join(kwargs.get("uid") or (info.get("step"), kwargs.get("index"))) as member:
             rollouts = await asyncio.to_thread(self._rollouts)
             task = await asyncio.to_thread(self._task, kwargs, info, member.group.name, rollouts)
@@ -68,15 +68,18 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
             except TooManyFaults as error:
                 await asyncio.to_thread(_alarm.sound, str(error))
                 raise
-            member.decide(attempt.reward)
+            member.decide(attempt.reward, survives=not attempt.fault)
             scores = None if attempt.scores is None else figures(attempt.scores)
             if attempt.fault:
                 # The V1 trainer leaves out a rollout that raises. The older one stops, which is all that
-                # can be done where another function gives the rewards.
-                if "session_id" in kwargs or task.truth is None:
+                # can be done where another function gives the rewards, or where they are reported as scores.
+                if is_v1 or task.truth is None or info.get("validate"):
                     raise ToolFault(attempt.fault)
                 output.response_mask = [0] * len(output.response_mask)
                 scores = figures({"reward": await member.neutral_reward(), "readable": True}, fault=True)
+            elif is_v1 and not info.get("validate") and await member.is_sole_survivor():
+                # verl would take its whole reward for its advantage.
+                raise ToolFault("This rollout is left out, since all others of its group have faulted.")
             output.extra_fields[SCORES] = scores
             return output
 

@@ -57,11 +57,13 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         episodes = vars(owner).setdefault("_toolshed", {})
         if self.place not in episodes:
             episodes[self.place] = asyncio.ensure_future(self._begin(owner))
-        attempt: Attempt = await asyncio.shield(episodes[self.place])
-        reply = await attempt.call(self.name, parameters)
-        if reply is None:
-            instance.fault = attempt.fault
-            raise ToolFault(attempt.fault)
+        try:
+            attempt: Attempt = await asyncio.shield(episodes[self.place])
+            if (reply := await attempt.call(self.name, parameters)) is None:
+                raise ToolFault(attempt.fault)
+        except Exception as error:  # a model's mistakes come back as replies, so this is none
+            instance.fault = str(error) or type(error).__name__
+            raise
         if reply.is_error:
             return ToolResponse(text=f"Error: {reply.text}"), 0.0, {"error": reply.text}
         instance.calls += 1

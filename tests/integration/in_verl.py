@@ -245,6 +245,24 @@ async def test_verls_own_loop_never_shows_or_scores_a_fault(make_worker, tmp_pat
         await worker.generate_sequences(batch_for(worker, tmp_path, REDS[:1], 1))
 
 
+async def test_verls_own_loop_never_shows_or_scores_another_failure(make_worker, tmp_path, monkeypatch):
+    async def refuse(*_):
+        raise ConfigError("refused the token")
+
+    monkeypatch.setattr("toolshed.integration._attempt.Attempt.call", refuse)
+    worker = make_worker(in_turn(call("painter.red", image_index=0), "<answer>Yes</answer>"), STOCK)
+    with pytest.raises(ToolFault, match="refused the token"):
+        await worker.generate_sequences(batch_for(worker, tmp_path, REDS[:1], 1))
+
+
+async def test_a_fault_is_no_validation_score(make_worker, tmp_path):
+    worker = make_worker(in_turn(call("reader.act", fuse=str(fuse(tmp_path, 9)))))
+    batch = batch_for(worker, tmp_path, REDS[:1], 1)
+    batch.meta_info["validate"] = True
+    with pytest.raises(ToolFault, match="the fuse blew"):
+        await worker.generate_sequences(batch)
+
+
 async def test_a_file_of_the_original_works_alone_and_in_the_loop(toolkit, model, tmp_path):
     (path := tmp_path / "tools.yaml").write_text(f"""
 tools:
@@ -309,7 +327,7 @@ async def test_the_v1_trainer_leaves_a_fault_out_and_stops_after_too_many(make_w
 
         sampled = await step(1)
         scores = await tq.async_kv_batch_get(sampled.keys, "train", ["rm_scores"])
-        assert [float(row.sum()) for row in scores["rm_scores"].unbind()] == [1.0] * 5
+        assert [float(row.sum()) for row in scores["rm_scores"].unbind()] == [1.0] * 4  # nor its sibling
 
         worker.llm_client.policy = Chain(6, {20: [fuse(tmp_path, 1)]})
         await step(2)

@@ -126,7 +126,11 @@ async def test_a_server_that_comes_back_with_a_new_token_costs_one_retry(toolkit
         await first.step(call("painter.red", image_index=0))
     (tmp_path / "token").write_text("\ufeffnew\r\n")
     with EpisodeServer(toolkit, "new", port=int(rollouts.tools.toolkit.url.rpartition(":")[2])):
-        assert await first.step(call("painter.red", image_index=0)) is None and "restarted" in first.fault
+        attempts = [first, *(rollouts.begin(task) for _ in range(4))]  # all are refused at once
+        lost, *new = await asyncio.gather(
+            *(each.step(call("painter.red", image_index=0)) for each in attempts)
+        )
+        assert lost is None and "restarted" in first.fault and all(new)
         second, replies = await rollouts.run(
             task, lambda attempt: attempt.step(call("painter.red", image_index=0))
         )

@@ -10,7 +10,7 @@ import pytest
 from tests.integration.scripts import call, photo, write_tools
 from tests.tracing.records import episode
 from tests.tracing.stub import Stub
-from toolshed.agent import Message
+from toolshed.agent import Message, Usage
 from toolshed.errors import ConfigError, InputError
 from toolshed.integration import _attempt, _rollouts
 from toolshed.integration._groups import Groups
@@ -94,6 +94,24 @@ async def test_a_single_call_is_repeated_unless_it_acted_or_another_relied_on_it
     assert await attempt.call("reader.act", {"fuse": fuse(1)}) is None
     await rollouts.end(attempt)
     assert attempt.reward is None
+
+
+async def test_errors_count_towards_the_fault_rate(toolkit):
+    async def play(attempt):
+        raise InputError("too large")
+
+    rollouts, task = Rollouts.of(toolkit, max_fault_rate=0.01), Task([Message("user", "Red?")])
+    with pytest.raises(InputError):
+        await rollouts.run(task, play)
+    with pytest.raises(TooManyFaults, match="too large"):
+        await rollouts.run(task, play)
+
+
+async def test_the_token_limit_ends_a_trajectory_before_its_next_turn(toolkit):
+    rollouts = Rollouts.of(toolkit, limits={"max_total_tokens": 100})
+    task = Task([Message("user", "Red?", [photo(1)])])
+    attempt, replies = await rollouts.run(task, lambda attempt: attempt.step(LAYER, usage=Usage(90, 10)))
+    assert replies is None and attempt.trajectory.stop_reason == "max_total_tokens"
 
 
 async def test_a_cancelled_trajectory_is_closed(toolkit):

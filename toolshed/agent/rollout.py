@@ -94,7 +94,7 @@ class Rollout:
 
     async def _take_turn(self, tools: Sequence[dict[str, Any]]) -> StopReason | None:
         limits, trajectory = self._limits, self.trajectory
-        if limits.max_total_tokens and trajectory.usage.total_tokens >= limits.max_total_tokens:
+        if self._is_out_of_tokens():
             return "max_total_tokens"
         if not await self._show_new_messages():
             if not trajectory.turns:
@@ -127,6 +127,10 @@ class Rollout:
         if stop is None and self._until is not None and self._until():
             return "done"
         return stop or ("max_turns" if last else None)
+
+    def _is_out_of_tokens(self) -> bool:
+        limit = self._limits.max_total_tokens
+        return bool(limit and self.trajectory.usage.total_tokens >= limit)
 
     async def _show_new_messages(self) -> bool:
         limit = self._limits.max_image_pixels

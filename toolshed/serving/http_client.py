@@ -100,11 +100,12 @@ class RemoteToolkit:
             self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
         session, waits = self._session, iter(RESEND_AFTER_S)
         while True:
+            headers = self._headers  # another request may renew them meanwhile
             try:
                 address = f"{self.url}{protocol.PREFIX}{path}"
                 data = aiohttp.BytesIOPayload(io.BytesIO(body)) if body else None
                 async with session.request(
-                    method, address, data=data, headers=self._headers, allow_redirects=False
+                    method, address, data=data, headers=headers, allow_redirects=False
                 ) as response:
                     status, answer = response.status, await response.read()
             except (aiohttp.ClientError, TimeoutError) as error:
@@ -114,7 +115,7 @@ class RemoteToolkit:
                 continue
             if status in (200, 204):
                 return answer
-            if status == 401 and self._headers != (renewed := self._authorization()):
+            if status == 401 and headers != (renewed := self._authorization()):
                 self._headers = renewed  # the server was started again
             elif status != 202:
                 raise self._refusal(status, answer.decode(errors="replace")[:500])
