@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,7 +43,6 @@ _LLAMA_FACTORY = {
     "warmup_ratio": 0.1,
     "bf16": True,
 }
-_CALLED = re.compile(r'<tool_call>\s*\{\s*"name"\s*:\s*"([^"]*)"')
 
 
 @dataclass(frozen=True)
@@ -84,14 +82,16 @@ def given_examples(data: SftData) -> list[Example]:
 def callable_with(examples: Iterable[Example], schemas: Sequence[Schema]) -> list[Example]:
     """The examples that call only these functions, as the paper's 11-tool model leaves out the robot's."""
     names = {schema["function"]["name"] for schema in schemas}
+    names |= {name.replace(".", "__") for name in names}
     return [
         example
         for example in examples
         if names.issuperset(
-            name
+            call.name
             for turn in example["conversations"]
             if turn["role"] == "assistant"
-            for name in _CALLED.findall(turn["content"])
+            for call in hermes.parse(turn["content"]).tool_calls
+            if call.name  # an example may show a broken call being mended
         )
     ]
 

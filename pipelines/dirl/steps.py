@@ -103,7 +103,8 @@ class Ledger:
 
     def has_work(self, name: str) -> bool:
         folder = self._out / name
-        return RunFolder(folder).has_results() or any(path.is_file() for path in folder.glob("train/**/*"))
+        weights = (path for kind in ("checkpoint*", "model") for path in folder.glob(f"train/{kind}/**/*"))
+        return RunFolder(folder).has_results() or any(path.is_file() for path in weights)
 
     def _stamps(self, step: Step) -> dict[str, str | None]:
         return {need: self._state(need).get("stamp") for need in step.needs}

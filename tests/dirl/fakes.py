@@ -68,7 +68,8 @@ def train(
     *, model, data, out, seed, toolkit=None, functions=(), limits=None, lesson="", fail_if="", wait_for=""
 ):
     """Adds its lesson to the weights, and notes what it was given."""
-    (out / "begun").touch()
+    (out / "checkpoints").mkdir(exist_ok=True)
+    (out / "checkpoints/first").touch()
     if fail_if and Path(fail_if).exists():
         raise ToolFault("the fake trainer is out of memory")
     while wait_for and not Path(wait_for).exists():

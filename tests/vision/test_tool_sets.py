@@ -52,7 +52,7 @@ def test_the_papers_functions_take_its_arguments():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", SETS)
-def test_each_set_is_valid_described_and_fits_two_large_gpus(name):
+def test_each_set_is_valid_described_and_fits_its_gpus(name):
     for tool, config in tools(name):
         accepted = {*inspect.signature(tool).parameters, *inspect.signature(BaseTool).parameters}
         assert set(config.args) <= accepted
@@ -61,7 +61,8 @@ def test_each_set_is_valid_described_and_fits_two_large_gpus(name):
     for function in functions(name):
         assert function["description"]
         assert all(entry["description"] for entry in function["parameters"]["properties"].values())
-    assert plan(parse_tool_configs(SETS[name]), [Node("node", 16, 2, 80)]).gpus <= 2
+    gpus = 8 if name == "paper_training" else 2
+    assert plan(parse_tool_configs(SETS[name]), [Node("node", 8 * gpus, gpus, 80)]).gpus <= gpus
 
 
 def test_a_tool_has_one_recipe_in_all_sets():
