@@ -102,6 +102,10 @@ def test_the_store_drops_the_image_used_longest_ago():
     assert store.get(first).getpixel((0, 0)) == 1
     with pytest.raises(InputError, match="Add it again"):
         store.get(second)
+    held = store.get(first)
+    for grey in (4, 5, 6):
+        store.put(Image.new("L", (10, 10), grey))
+    assert store.get(first) is held
 
 
 @pytest.mark.parametrize(

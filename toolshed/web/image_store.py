@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import threading
+import weakref
 from collections import OrderedDict
 from typing import TypedDict
 
@@ -29,10 +30,11 @@ class Shown(TypedDict):
 
 
 class ImageStore:
-    """Past `max_pixels` in all, the images that were used longest ago go. Thread-safe."""
+    """Past `max_pixels` in all, the images that were used longest ago go, unless a page holds them."""
 
     def __init__(self, max_pixels: int = _KEPT_PIXELS) -> None:
         self._images: OrderedDict[str, Image.Image] = OrderedDict()
+        self._alive: weakref.WeakValueDictionary[str, Image.Image] = weakref.WeakValueDictionary()
         self._room = max_pixels
         self._lock = threading.Lock()
 
@@ -40,7 +42,7 @@ class ImageStore:
         key = digest(image)
         with self._lock:
             if key not in self._images:
-                self._images[key] = image
+                self._images[key] = self._alive.setdefault(key, image)
                 self._room -= image.width * image.height
             self._images.move_to_end(key)
             while self._room < 0 and len(self._images) > 1:
@@ -56,10 +58,11 @@ class ImageStore:
 
     def get(self, key: str) -> Image.Image:
         with self._lock:
-            if key not in self._images:
+            if (image := self._alive.get(key)) is None:
                 raise InputError("The app no longer holds this image. Add it again.")
-            self._images.move_to_end(key)
-            return self._images[key]
+            if key in self._images:
+                self._images.move_to_end(key)
+            return image
 
 
 def to_jpeg(image: Image.Image, side: int) -> bytes:

@@ -34,6 +34,7 @@ class Bench:
         self.scenes: dict[str, Scene] = {}
         self._clouds: list[tuple[Any, Scene]] = []  # with the handle that calls take it by
         self._images: list[dict[str, Any]] = []
+        self._held: list[Image] = []  # so that the store goes on finding them
         self._variables: dict[str, list[dict[str, Any]]] = {}
 
     def state(self) -> dict[str, Any]:
@@ -100,6 +101,7 @@ class Bench:
         """A click on an overlay is meant for the picture beneath it, which is its `source`."""
         source = index if drawn_on is None else self._images[drawn_on]["source"]
         self._images.append({**self._store.put(image), "title": title, "source": source})
+        self._held.append(self._store.get(self._images[-1]["id"]))
 
 
 def router(site: Site) -> APIRouter:
