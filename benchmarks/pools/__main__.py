@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import os
+import statistics
 import subprocess
 import sys
 
@@ -35,8 +36,14 @@ def row(name, figures, target, met):
 
 
 def overhead():
-    found = {system: measure("overhead", system) for system in ENVIRONMENTS}
-    rate, lone, chain = ({s: found[s][key] for s in found} for key in ("rate", "lone_ms", "chain_ms"))
+    found = {system: [] for system in ENVIRONMENTS}
+    close = "toolshed", "router"  # their ratio is within the machine's drift of its target, so they go thrice
+    for system in (*close, "serve", *close, "serve-default", "direct", *close):
+        found[system].append(measure("overhead", system))
+    rate, lone, chain = (
+        {system: statistics.median(run[key] for run in runs) for system, runs in found.items()}
+        for key in ("rate", "lone_ms", "chain_ms")
+    )
     faster = rate["toolshed"] / max(rate["serve"], rate["serve-default"])
     slower = lone["toolshed"] / min(lone["serve"], lone["serve-default"])
     lighter = chain["router"] / chain["toolshed"]

@@ -38,6 +38,7 @@ class Segment:
     def __init__(self, descriptor: int, id: str, size: int) -> None:
         self._descriptor, self._id, self._size = descriptor, id, size
         self.in_ray: Any = None  # a copy for other machines, once one has been needed
+        self._mapping: mmap.mmap | None = None  # kept, so that a worker answers first and unmaps afterwards
         weakref.finalize(self, os.close, descriptor).atexit = False
         _held[id] = self
 
@@ -46,7 +47,9 @@ class Segment:
 
     def load(self) -> memoryview:
         """The mapping keeps the lock for as long as anything views it."""
-        return memoryview(mmap.mmap(self._descriptor, _HEADER + self._size, prot=mmap.PROT_READ))[_HEADER:]
+        if self._mapping is None:
+            self._mapping = mmap.mmap(self._descriptor, _HEADER + self._size, prot=mmap.PROT_READ)
+        return memoryview(self._mapping)[_HEADER:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _take_hold, (f"/proc/{os.getpid()}/fd/{self._descriptor}", self._id, self._size)
