@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 import uuid
 
@@ -19,6 +20,8 @@ def pytest_configure(config):
     home = os.environ["TOOLSHED_HOME"] = tempfile.mkdtemp(prefix="toolshed-tests-")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     os.environ.pop("RAY_ADDRESS", None)
+    # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", WANDB_ERROR_REPORTING="false")
 
 

@@ -152,12 +152,8 @@ def test_ctrl_c_leaves_a_folder_that_resumes(tmp_path):
         if sample.value >= 10:
             await asyncio.sleep(60)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            squares(tmp_path, "data.rows=20", "pipeline.concurrency=1", behave=behave).run(None)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        squares(tmp_path, "data.rows=20", "pipeline.concurrency=1", behave=behave).run(None)
     assert statuses(tmp_path) == all_ok(10)
     assert RunFolder(tmp_path).summary() is None
     squares(tmp_path, "data.rows=20").run(None)

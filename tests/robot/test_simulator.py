@@ -183,10 +183,7 @@ def test_the_command_serves_until_interrupted():
         "0.01",
     ]
 
-    def allow_interrupt():  # a shell's background jobs inherit an ignored SIGINT
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=allow_interrupt) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             tool = RobotTool(process.stdout.readline().split()[-1], read_timeout=120)
             first, second = (tool.get_depth().value["depth_map"] for _ in range(2))

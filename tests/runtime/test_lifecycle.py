@@ -17,6 +17,7 @@ import ray
 
 from tests.runtime.fake_tools import fake, wait_until
 from tests.runtime.test_faults import is_gone
+from tests.runtime.test_segments import blocks
 from toolshed import ConfigError, get_toolkit, shutdown_toolkit, start_toolkit
 from toolshed.errors import StartError
 
@@ -198,9 +199,10 @@ def test_an_episodes_objects_are_freed_when_its_process_dies(programs):
         """
     )
     assert user.stdout.readline() == "open\n"
-    assert used() > 3_800_000
+    in_segments = len(blocks(user.pid))  # the image, if the shortcut was open by then
+    assert used() + 3_000_000 * in_segments > 3_800_000
     user.kill()
-    wait_until(lambda: used() == 0)
+    wait_until(lambda: used() == 0 and not any(blocks(each.pid) for each in programs.alive()))
     watcher.communicate("\n")
 
 

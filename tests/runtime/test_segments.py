@@ -25,7 +25,10 @@ SIZE = 300_000  # floats, which make 2.4 MB
 def blocks(pid="self"):
     """The blocks that a process has open."""
     found = set()
-    for link in Path(f"/proc/{pid}/fd").iterdir():
+    links = []
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        links = list(Path(f"/proc/{pid}/fd").iterdir())
+    for link in links:
         with contextlib.suppress(OSError):
             if "toolshed-segment" in os.readlink(link):
                 found.add(link.stat().st_ino)
