@@ -11,9 +11,8 @@ from PIL.Image import Image
 
 from toolshed.agent import Message
 from toolshed.agent.messages import IMAGE_MARK
-from toolshed.datasets.pictures import find_picture
+from toolshed.datasets.pictures import load_picture
 from toolshed.errors import InputError
-from toolshed.images import to_rgb
 from toolshed.scoring import detect_task
 
 
@@ -67,10 +66,7 @@ def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> 
     depths = iter([depths] if isinstance(depths, Mapping) else () if depths is None else depths)
 
     def load(cell: Any) -> Image:
-        depth = next(depths, None)
-        if isinstance(cell, Mapping) and not cell.get("bytes") and isinstance(cell.get("image"), Image):
-            cell = cell["image"]
-        return to_rgb(cell) if isinstance(cell, Image) else find_picture(cell, [Path.cwd()], depth).load()
+        return load_picture(cell, [Path.cwd()], next(depths, None))
 
     messages = []
     for turn in turns:

@@ -197,6 +197,7 @@ def test_prompts_read_alike_in_every_layout(tmp_path):
     camera = {"fx": 100, "fy": 100, "cx": 100, "cy": 75, "width": 200, "height": 150}
     depth = [{"path": str(tmp_path / "depth.npy"), "camera": camera}]
     assert "depth" in read_prompt("<image>", [str(path)], depth)[0].images[0].info
+    assert "depth" in read_prompt("<image>", [photo(1)], depth)[0].images[0].info
     with pytest.raises(InputError, match="not video"):
         read_prompt([{"role": "user", "content": [{"type": "video"}]}])
 

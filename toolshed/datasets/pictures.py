@@ -18,7 +18,7 @@ from PIL import Image
 from toolshed.codec import hash_bytes
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
-from toolshed.images import attach_depth, load_depth, load_image
+from toolshed.images import attach_depth, load_depth, load_image, to_rgb
 
 # How PNG, JPEG, GIF, WebP, BMP, TIFF and NPY files start in base64.
 _BASE64 = re.compile(r"(?:iVBORw0KGg|/9j/|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0AK|k05VTVBZ)[A-Za-z0-9+/=\s_-]{24}")
@@ -62,16 +62,29 @@ def _sampled(path: Path) -> bytes:
 
 def find_picture(cell: Any, roots: Sequence[Path], depth: Any = None) -> Picture:
     """Raises InputError if the image or its depth is missing. Relative paths are tried under each root."""
-    source = _source(cell, roots)
-    if not isinstance(depth, Mapping) or not depth.get(
-        "camera"
-    ):  # any other `depth` column is the user's own
-        return Picture(source)
+    return Picture(_source(cell, roots), *_find_depth(depth, roots) or ())
+
+
+def load_picture(cell: Any, roots: Sequence[Path], depth: Any = None) -> Image.Image:
+    """The same, decoded. The cell may also be an image already, as `datasets` gives it to trainers."""
+    if isinstance(cell, Mapping) and not cell.get("bytes") and isinstance(cell.get("image"), Image.Image):
+        cell = cell["image"]
+    if not isinstance(cell, Image.Image):
+        return find_picture(cell, roots, depth).load()
+    if (found := _find_depth(depth, roots)) is None:
+        return to_rgb(cell)
+    source, unit, camera = found
+    return attach_depth(to_rgb(cell), load_depth(source, unit), camera)
+
+
+def _find_depth(cell: Any, roots: Sequence[Path]) -> tuple[bytes | Path, str | float | None, Camera] | None:
+    if not isinstance(cell, Mapping) or not cell.get("camera"):  # any other `depth` column is the user's own
+        return None
     try:
-        camera = Camera(**depth["camera"])
+        camera = Camera(**cell["camera"])
     except (TypeError, ValueError):
         raise InputError("the depth's camera needs the numbers fx, fy, cx, cy, width and height") from None
-    return Picture(source, _source(depth, roots), depth.get("unit"), camera)
+    return _source(cell, roots), cell.get("unit"), camera
 
 
 def _source(cell: Any, roots: Sequence[Path]) -> bytes | Path:
