@@ -136,6 +136,7 @@ def verl_overrides(path: str | os.PathLike[str], limits: Limits | None = None) -
     }
     return [
         *(f"actor_rollout_ref.rollout.{key}={value}" for key, value in rollout.items()),
+        "+actor_rollout_ref.rollout.agent.agent_loop_manager_class=toolshed.integration.verl.manager.Manager",
         "reward.custom_reward_function.path=pkg://toolshed.integration.verl",
         "reward.custom_reward_function.name=compute_score",
     ]

@@ -1,6 +1,6 @@
-"""Tell all of a training job's rollout workers that one has seen too many faults.
+"""Tell a training job's trainer and rollout workers that one worker has seen too many faults.
 
-The V1 trainer only logs what a rollout raises. It stops when a step has no rollout left, so all must refuse.
+The V1 trainers only log what a rollout raises, so the news must go round them.
 """
 
 from __future__ import annotations

@@ -56,7 +56,6 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
         info, is_v1 = _trajectory_info(), "session_id" in kwargs
         with _groups.join(kwargs.get("uid") or (info.get("step"), kwargs.get("index"))) as member:
             rollouts = await asyncio.to_thread(self._rollouts)
-            task = await asyncio.to_thread(self._task, kwargs, info, member.group.name, rollouts)
 
             async def play(attempt: Attempt) -> Any:
                 self._attempt, self._prompt = attempt, await attempt.prompt()
@@ -64,6 +63,7 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
                 return await ToolAgentLoop.run(self, sampling_params, **kwargs | {"raw_prompt": prompt})
 
             try:
+                task = await self._read(kwargs, info, member.group.name, rollouts)
                 attempt, output = await rollouts.run(task, play, self._limits(rollouts))
             except TooManyFaults as error:
                 await asyncio.to_thread(_alarm.sound, str(error))
@@ -154,6 +154,15 @@ class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
             max_calls_per_turn=self.max_parallel_calls,
             max_reply_chars=self.max_tool_response_length,
         )
+
+    async def _read(
+        self, row: Mapping[str, Any], info: Mapping[str, Any], group: str, rollouts: Rollouts
+    ) -> Task:
+        try:
+            return await asyncio.to_thread(self._task, row, info, group, rollouts)
+        except Exception as error:  # the V1 trainers would quietly train on the other rows
+            rollouts.count(f"Row {row.get('index')} is unusable. {type(error).__name__}: {error}")
+            raise
 
     def _task(self, row: Mapping[str, Any], info: Mapping[str, Any], group: str, rollouts: Rollouts) -> Task:
         extra = row.get("extra_info") or {}

@@ -10,8 +10,14 @@ from types import SimpleNamespace
 import pytest
 import ray
 import torch
+import transfer_queue as tq
+from verl.experimental.agent_loop import AgentLoopManager
 from verl.tools.tool_registry import initialize_tools_from_config
 from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
+from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopWorkerTQ
+from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
+from verl.utils import tensordict_utils as tu
+from verl.utils.import_utils import load_class_from_fqn
 
 from tests.integration.fake_tools import SUM_BYTES
 from tests.integration.scripts import (
@@ -302,43 +308,72 @@ def test_the_reward_function_gives_the_same_columns_for_every_task():
     assert right["score"] == 1 and 0 < near["score"] < 1 and near["acc"] == 0 and right.keys() == near.keys()
 
 
-async def test_the_v1_trainer_leaves_a_fault_out_and_stops_after_too_many(make_worker, tmp_path, caplog):
-    import transfer_queue as tq
-    from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopWorkerTQ
-    from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
-    from verl.utils import tensordict_utils as tu
-
-    kind = [AgentLoopWorkerTQ.__ray_actor_class__]
+@pytest.fixture
+def queue(ray_cluster):
+    """The V1 trainers' store of rollouts."""
     config = config_for("model", "tools", "transfer_queue.backend.SimpleStorage.num_data_storage_units=1")
     tq.init(config.transfer_queue)
+    yield
+    tq.close()
+    ray.experimental.internal_kv._internal_kv_del(_alarm._key())
+
+
+def prompts_for(worker, folder, step, **columns):
+    """A batch that is announced in the queue, as the V1 trainers do."""
+    batch = tu.get_tensordict(rows_for(worker, folder, REDS) | columns)
+    tu.assign_non_tensor_data(batch, "global_steps", step)
+    tags = [{"is_prompt": True, "status": "pending", "global_steps": step} for _ in REDS]
+    tq.kv_batch_put(keys=list(batch["uid"]), partition_id="train", tags=tags)
+    return batch
+
+
+def manager_for(config):
+    kind = load_class_from_fqn(config.actor_rollout_ref.rollout.agent.agent_loop_manager_class)
+    return kind.create(config=config, llm_client=None, teacher_client=None, reward_loop_worker_handles=None)
+
+
+async def test_the_v1_trainer_leaves_a_fault_out_and_stops_after_too_many(
+    make_worker, queue, tmp_path, caplog
+):
+    settings = {"retries": 0, "max_fault_rate": 0.01, "kind": [AgentLoopWorkerTQ.__ray_actor_class__]}
+    worker = make_worker(Chain(6, {20: [fuse(tmp_path, 1)]}), "actor_rollout_ref.rollout.n=2", **settings)
+    buffer = ReplayBuffer("sync", worker.config.trainer.v1.sync, None, "drop", {}, poll_interval=0.1)
+
+    async def step(number):
+        await worker.generate_sequences(await asyncio.to_thread(prompts_for, worker, tmp_path, number))
+        await asyncio.gather(*worker.background_tasks)
+        return (await asyncio.to_thread(buffer.sample, number, "train", len(REDS)))[0]
+
+    sampled = await step(1)
+    scores = await tq.async_kv_batch_get(sampled.keys, "train", ["rm_scores"])
+    assert [float(row.sum()) for row in scores["rm_scores"].unbind()] == [1.0] * 4  # nor its sibling
+
+    worker.llm_client.policy = Chain(6, {20: [fuse(tmp_path, 1)]})
+    await step(2)
+    assert "2 of the last" in _alarm.heard()
+    (tmp_path / "tools.yaml").rename(other := tmp_path / "other.yaml")  # as another worker, with no faults
+    worker.config.actor_rollout_ref.rollout.multi_turn.tool_config_path = str(other)
+    with pytest.raises(RuntimeError, match="no materializable trajectories"):
+        await step(3)
+    assert any(entry.exc_info and entry.exc_info[0] is TooManyFaults for entry in caplog.records)
+
+
+def test_an_asynchronous_trainer_stops_when_too_many_rows_are_unusable(make_worker, queue, tmp_path):
+    local = make_worker(None, "actor_rollout_ref.rollout.agent.num_workers=1", max_fault_rate=0.04)
+    manager = manager_for(local.config)
+
+    def refill(count):
+        manager.generate_sequences(prompts_for(local, tmp_path, 1, depth=[{"camera": {"fx": 1}}] * len(REDS)))
+
+    buffer = ReplayBufferAsync("colocate_async", {}, None, "drop", {}, poll_interval=0.1, refill_fn=refill)
     try:
-        settings = {"retries": 0, "max_fault_rate": 0.01, "kind": kind}
-        worker = make_worker(Chain(6, {20: [fuse(tmp_path, 1)]}), "actor_rollout_ref.rollout.n=2", **settings)
-        buffer = ReplayBuffer("sync", config.trainer.v1.sync, None, "drop", {}, poll_interval=0.1)
-
-        async def step(number):
-            batch = tu.get_tensordict(rows_for(worker, tmp_path, REDS))
-            tu.assign_non_tensor_data(batch, "global_steps", number)
-            tags = [{"is_prompt": True, "status": "pending", "global_steps": number} for _ in REDS]
-            await tq.async_kv_batch_put(keys=list(batch["uid"]), partition_id="train", tags=tags)
-            await worker.generate_sequences(batch)
-            await asyncio.gather(*worker.background_tasks)
-            return (await asyncio.to_thread(buffer.sample, number, "train", len(REDS)))[0]
-
-        sampled = await step(1)
-        scores = await tq.async_kv_batch_get(sampled.keys, "train", ["rm_scores"])
-        assert [float(row.sum()) for row in scores["rm_scores"].unbind()] == [1.0] * 4  # nor its sibling
-
-        worker.llm_client.policy = Chain(6, {20: [fuse(tmp_path, 1)]})
-        await step(2)
-        assert "2 of the last" in _alarm.heard()
-        (tmp_path / "tools.yaml").rename(
-            other := tmp_path / "other.yaml"
-        )  # as another worker, with no faults
-        worker.config.actor_rollout_ref.rollout.multi_turn.tool_config_path = str(other)
-        with pytest.raises(RuntimeError, match="no materializable trajectories"):
-            await step(3)
-        assert any(entry.exc_info and entry.exc_info[0] is TooManyFaults for entry in caplog.records)
+        refill(len(REDS))
+        with pytest.raises(TooManyFaults, match=r"The last fault: Row \d is unusable"):
+            buffer.sample(1, "train", len(REDS))
     finally:
-        tq.close()
-        ray.experimental.internal_kv._internal_kv_del(_alarm._key())
+        ray.kill(manager.agent_loop_workers[0])
+
+
+def test_the_older_trainer_keeps_verls_manager(ray_cluster):
+    older = "trainer.use_v1=false", "actor_rollout_ref.rollout.agent.num_workers=0"
+    assert type(manager_for(config_for("model", "tools", *older))) is AgentLoopManager

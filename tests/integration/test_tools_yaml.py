@@ -25,7 +25,7 @@ def test_an_exported_file_reads_back_with_every_flag(toolkit, tmp_path):
     assert file.schemas[:-1] == toolkit.episode().schemas() and file.place == Place(toolkit.router_name)
     assert file.targets["execute_python"] == "code_executor.exec"
     assert file.trace == {"project": "spatial", "name": "1e3"}
-    pasted = shlex.split(" ".join(line[1:] for line in path.read_text().splitlines()[1:9]))
+    pasted = shlex.split(" ".join(line[1:] for line in path.read_text().splitlines()[1:10]))
     assert pasted == verl_overrides(path)
     assert str(path) in [each.value() for each in OverridesParser.create().parse_overrides(pasted)]
 
