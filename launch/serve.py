@@ -20,7 +20,7 @@ from toolshed.records.files import write_json
 from toolshed.runtime.addresses import token_environment
 from toolshed.serving.record import ServerRecord
 
-from .manage import describe_server, stop_server
+from .manage import STOP_S, describe_server, stop_server
 from .settings import Settings, check_tools, tool_differences
 from .slurm.follow import follow
 from .slurm.request import request_for
@@ -45,7 +45,7 @@ def serve(settings: Settings, only_plan: bool) -> int:
             print(f"Would serve {', '.join(settings['tools'])} as {record.name!r}.")
         return 0
     with _starting_alone(record):
-        if record.info() and record.health().state != "stopped":
+        if record.info() and _lives_on(record):
             if changes := tool_differences(record.info()["tools"], settings["tools"]):
                 raise ConfigError(
                     f"The server {record.name!r} is up with other tools:\n{changes}\n"
@@ -115,6 +115,21 @@ def _spawn(settings: Settings, record: ServerRecord) -> dict[str, Any]:
     with process.stdin:
         pickle.dump(settings, process.stdin)
     return {"host": socket.gethostname(), "pid": process.pid, "born": process.create_time(), "log": log}
+
+
+def _lives_on(record: ServerRecord) -> bool:
+    """Whether a job that is stopping comes back is known only once it has left its nodes."""
+    deadline = time.monotonic() + STOP_S
+    if (health := record.health()).state == "stopping":
+        print(f"Waiting for {record.name!r} to stop ({health.detail}).", file=sys.stderr, flush=True)
+    while health.state == "stopping":
+        if time.monotonic() > deadline:
+            raise StartError(
+                f"The server {record.name!r} is still stopping ({health.detail}). Give another name=."
+            )
+        time.sleep(0.5)
+        health = record.health()
+    return health.state != "stopped"
 
 
 def _await_ready(record: ServerRecord) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.slurm.bed import NODES, ON_SLURM, SUMS, records
+from tests.slurm.bed import NODES, ON_SLURM, SUMS, records, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +25,7 @@ def test_a_server_is_shared_by_sweeps_and_found_again_after_a_requeue(bed):
     job.finish()
     sweeps_share_it_and_its_model_loads_once(bed)
     a_client_follows_it_to_another_node(bed, job)
+    it_is_started_anew_right_after_scancel(bed, job)
 
 
 def sweeps_share_it_and_its_model_loads_once(bed):
@@ -60,6 +61,21 @@ def a_client_follows_it_to_another_node(bed, job):
     assert "before {'total': 500000, 'host': 'node1'}" in text
     assert f"after {{'total': {sum(n * n for n in range(500_000))}, 'host': 'node2'}}" in text
     assert f"last {499_999**2}" in text
+
+
+def it_is_started_anew_right_after_scancel(bed, job):
+    """A stopped slurmstepd keeps the job completing for as long as the test needs."""
+    steps = [pid for pid, args in bed.processes("node2").items() if args.startswith("slurmstepd")]
+    bed.on("node2", "kill", "-STOP", *steps)
+    try:
+        bed.on("login", "scancel", job.job())
+        assert "tools: stopping" in bed.toolshed("status", "tools").finish(code=1)
+        again = bed.toolshed(*SERVE, "name=tools")
+        again.until(lambda: "Waiting for" in again.text, "it to wait for the old job")
+    finally:
+        bed.on("node2", "kill", "-CONT", *steps)
+    assert "tools: ready" in again.finish()
+    assert bed.job_field(job.job(), "State") == "CANCELLED"
 
 
 def test_two_clusters_share_the_nodes_keep_strangers_out_and_leave_nothing(bed):
@@ -100,6 +116,7 @@ def test_two_clusters_share_the_nodes_keep_strangers_out_and_leave_nothing(bed):
     bed.toolshed("status", "second").finish()
     bed.on("login", "scancel", jobs["second"].job())
     bed.assert_clean()
+    wait_for(lambda: not bed.on("login", "squeue", "-h"), "Slurm to finish with the job")
     assert re.findall(r"^(\w+) +stopped", bed.toolshed("status").finish(), re.MULTILINE) == [
         "first",
         "second",

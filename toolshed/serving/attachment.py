@@ -97,7 +97,7 @@ class Attachment:
                 cause = health.detail
                 if health.state == "stopped":
                     raise StartError(f"The server {name!r} has stopped ({cause}). See: toolshed logs {name}")
-                if health.state == "starting":
+                if health.state != "ready":
                     claimed = now
                     if told != cause:
                         log.warning("Waiting for the server %r: %s", name, told := cause)

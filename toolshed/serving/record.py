@@ -31,7 +31,7 @@ _NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 
 @dataclass(frozen=True)
 class Health:
-    state: Literal["ready", "starting", "stopped"]
+    state: Literal["ready", "starting", "stopping", "stopped"]
     detail: str = ""
 
 
@@ -116,6 +116,8 @@ class ServerRecord:
                 detail = f"job {info['job']}, {job}"
                 if job.ended:
                     return Health("stopped", detail)
+                if job.state == "COMPLETING":  # Slurm may yet requeue it
+                    return Health("stopping", detail)
                 return Health("ready" if connection and job.state == "RUNNING" else "starting", detail)
         elif info.get("host") == socket.gethostname() and self.process() is None:
             return Health("stopped", "its process has ended")
