@@ -55,3 +55,10 @@ def test_toolkits_share_results_only_when_their_settings_agree(start_tools_once,
     again = same.fake.cloud(4, log=log)
     assert (again.info.source, again.value["cloud"].sum(), lines(log)) == ("disk", 400_000, ["4"])
     assert [toolkit.fake.double(1).value for toolkit in (first, other)] == [2, 3]
+
+
+def test_a_tool_keeps_its_folder_within_cache_dir_gb(start_tools_once, tmp_path):
+    toolkit = start_tools_once({"fake": fake(cache_dir=str(tmp_path), cache_dir_gb=0.002)})
+    for seed in range(6):
+        toolkit.fake.cloud(seed)  # 0.8 MB each
+    wait_until(lambda: len(list(tmp_path.glob("fake/*/*"))) == 2)

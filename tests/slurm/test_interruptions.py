@@ -19,6 +19,12 @@ def restarts(bed, job):
     return int(bed.job_field(job.job(), "RestartCnt"))
 
 
+def kill_ray(bed, node):
+    ray = [pid for pid, args in bed.processes(node).items() if "ray_node" in args or "/raylet " in args]
+    assert len(ray) == 2
+    bed.on(node, "kill", "-KILL", *ray)
+
+
 def finish(bed, job, out):
     """Each sample's output, in order."""
     (bed.folder / f"{out}.gate").touch()
@@ -42,13 +48,19 @@ def test_a_job_finishes_after_a_preemption_and_the_loss_of_its_second_nodes_ray(
     waiting = bed.folder / "run.gate.node2"
     waiting.unlink(missing_ok=True)  # the first attempt's
     job.until(waiting.exists, "a call that runs on node2")
-    ray = [pid for pid, args in bed.processes("node2").items() if "ray_node" in args or "/raylet " in args]
-    assert len(ray) == 2
-    bed.on("node2", "kill", "-KILL", *ray)
+    kill_ray(bed, "node2")
     places = [(each["host"], each["restart"]) for each in finish(bed, job, "run")]
     assert places == [("node2", 0)] * 4 + [("node2", 1)] * 4
     [log] = (bed.folder / "run").glob("slurm/*/*_1_log.out")
     assert "Starting it again" in log.read_text()
+    bed.assert_clean()
+
+
+def test_a_node_that_loses_its_ray_too_often_fails_the_job(bed):
+    job = start_half(bed, "run", "cluster.nodes=2", "cluster.max_ray_restarts=0")
+    kill_ray(bed, "node2")
+    text = job.finish(code=1)
+    assert "failed on node2" in text and "after 0 restarts" in text
     bed.assert_clean()
 
 
@@ -59,6 +71,7 @@ def test_time_limits_and_requeues_resume_with_or_without_a_signal(bed):
         "unwarned": start_half(bed, "unwarned", "~tools", "cluster.time=1", silent),
         "requeued": start_half(bed, "requeued", "~tools"),
     }
+    spent = start_half(bed, "spent", "~tools", "cluster.time=1", "cluster.max_requeues=0")
     bed.on("login", "scontrol", "requeue", jobs["requeued"].job())
     for out in ("requeued", "warned", "unwarned"):
         job = jobs[out]
@@ -69,3 +82,5 @@ def test_time_limits_and_requeues_resume_with_or_without_a_signal(bed):
     logs = {out: next((bed.folder / out).glob("slurm/*/*_0_log.out")).read_text() for out in jobs}
     assert [out for out in jobs if "Slurm has warned" in logs[out]] == ["warned"]
     assert "timeout" in jobs["unwarned"].text
+    assert "Raise cluster.time or cluster.max_requeues" in spent.finish(code=1)
+    assert restarts(bed, spent) == 0

@@ -104,6 +104,13 @@ def test_slurms_refusal_is_shown_as_it_was_given(bed):
     assert not bed.on("login", "squeue", "-h")
 
 
+def test_without_the_precheck_slurm_queues_a_job_that_cannot_start(bed):
+    job = bed.toolshed(*SUMS, *ON_SLURM, "cluster.nodes=3", "cluster.precheck=false", "out=run")
+    job.until(lambda: bed.job_field(job.job(), "Reason").startswith("Partition"), "Slurm's reason")
+    bed.on("login", "scancel", job.job())
+    assert "cancelled" in job.finish(code=1).lower()
+
+
 def test_a_failure_on_any_node_fails_the_job_and_is_explained(bed):
     """Three jobs at once, since each mostly waits."""
     bed.on("node1", "mkdir", "-p", "/var/tmp/only-here")
