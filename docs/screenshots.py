@@ -49,6 +49,7 @@ def shoot(page, name):
     page.mouse.move(0, 0)
     for scheme, suffix in (("light", ""), ("dark", "-dark")):
         page.emulate_media(color_scheme=scheme)
+        page.wait_for_timeout(500)  # a canvas takes the new colours when it is next drawn
         page.evaluate(
             "Promise.all([...document.images].map((image) => (image.loading = 'eager', image.decode())))"
         )
