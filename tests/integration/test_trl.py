@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.integration.fake_tools import TOOLS
+from tests.integration.scripts import call
 from toolshed.agent import Limits, Message, create_provider, hermes, run_episode
 from toolshed.datasets.sharegpt import read_sharegpt, write_sharegpt
 from toolshed.errors import ConfigError, InputError
@@ -23,10 +24,6 @@ pytestmark = pytest.mark.slow
 
 SYSTEM = "Be brief."
 STEP = {"max_steps": 1, "per_device_train_batch_size": 4, "num_generations": 2, "max_completion_length": 1500}
-
-
-def call(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 RED = call("painter.red", image_index=0)

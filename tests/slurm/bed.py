@@ -118,9 +118,12 @@ class Bed:
             wait_for(lambda: not left(), "the hosts to be clean", 30)
         assert left() == {}
 
+    def wait_until_idle(self):
+        wait_for(lambda: not self.on("login", "squeue", "-h"), "the queue to empty")
+
     def reset(self):
         self.on("login", "sh", "-c", "squeue -h -o %F | xargs -r scancel")
-        wait_for(lambda: not self.on("login", "squeue", "-h"), "the queue to empty")
+        self.wait_until_idle()
         for host in ("login", *NODES):
             if left := self.processes(host):
                 self.on(host, "sh", "-c", f"kill -KILL {' '.join(left)}; true")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.slurm.bed import NODES, ON_SLURM, SUMS, records, wait_for
+from tests.slurm.bed import NODES, ON_SLURM, SUMS, records
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +116,7 @@ def test_two_clusters_share_the_nodes_keep_strangers_out_and_leave_nothing(bed):
     bed.toolshed("status", "second").finish()
     bed.on("login", "scancel", jobs["second"].job())
     bed.assert_clean()
-    wait_for(lambda: not bed.on("login", "squeue", "-h"), "Slurm to finish with the job")
+    bed.wait_until_idle()
     assert re.findall(r"^(\w+) +stopped", bed.toolshed("status").finish(), re.MULTILINE) == [
         "first",
         "second",
