@@ -24,7 +24,7 @@ import time
 
 from benchmarks.pools.workloads import WORK
 from toolshed import start_toolkit
-from toolshed.runtime.events import Feed
+from toolshed.runtime.pool.events import Feed
 
 TOOLS = {f"tool{number}": WORK | {"cache_mb": 0, "timeout": 600} for number in range(4)}
 CALLERS = 64  # of each tool

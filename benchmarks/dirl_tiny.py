@@ -22,11 +22,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from toolshed._util.files import read_json, write_json
 from toolshed.datasets import Dataset
 from toolshed.datasets.sharegpt import write_sharegpt
 from toolshed.integration.trl import train_sft
 from toolshed.launch.cli import main as toolshed
-from toolshed.records.files import read_json, write_json
 
 MIN_MARGIN = 30.0
 MAX_MINUTES = 20.0

@@ -15,8 +15,8 @@ import time
 import numpy as np
 
 from toolshed.geometry import Array, Camera, cloud_from_depth
+from toolshed.sdk.invoke import invoke
 from toolshed.tools.bounding_box import BoundingBoxTool
-from toolshed.tools.invoke import invoke
 
 TARGET_MS = 100
 ROUNDS = 15

@@ -30,10 +30,10 @@ from scipy import ndimage
 from toolshed import ToolkitClient, start_toolkit
 from toolshed.geometry import Array, cloud_from_depth
 from toolshed.grasping.gripper import transform
+from toolshed.sdk.invoke import invoke
 from toolshed.sim import Scene, Simulator, serve
 from toolshed.sim.layout import random_layout
 from toolshed.tools.grasp_generator import GraspGeneratorTool
-from toolshed.tools.invoke import invoke
 
 SUCCESS, SIDE_ERROR, DISTANCE_ERROR, GRASP_SECONDS = 0.85, 0.10, 0.02, 1.0
 PLACED_WITHIN, DISTURBED_FROM = 0.05, 0.02  # metres

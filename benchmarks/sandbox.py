@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 from toolshed import BaseTool, CodeExecutor, ToolResult, start_toolkit, tool_method
+from toolshed.sdk.invoke import invoke
 from toolshed.tools.code_executor_tool import CodeExecutorTool
-from toolshed.tools.invoke import invoke
 
 TARGET_MS = 50.0
 CALLS = 100

@@ -1,10 +1,10 @@
 # The commands of `toolshed`. `config` names a Hydra config in this folder, and the command takes overrides.
 # `main` names a function `main(argv) -> int`, which is imported only when its command runs.
-demo: {main: "toolshed.launch.demo:main", help: Annotate a sample photo with small models}
+demo: {main: "toolshed.launch.commands.demo:main", help: Annotate a sample photo with small models}
 annotate: {config: annotate, help: Annotate a folder of images}
 eval: {config: eval, help: Evaluate a policy on a benchmark}
 dirl: {config: dirl, help: Train a model to use the tools in four stages}
-ui: {main: "toolshed.launch.ui:main", help: "The web app: chat, playground, dashboard and runs"}
+ui: {main: "toolshed.launch.commands.ui:main", help: "The web app: chat, playground, dashboard and runs"}
 score: {main: "toolshed.pipelines.evaluate.rescore:main", help: "Score a finished run again, without a model"}
 compare: {main: "toolshed.pipelines.evaluate.compare:main", help: Paired differences between two runs}
 make-benchmark: {main: "toolshed.pipelines.evaluate.make_benchmark:main", help: Write the generated benchmark as Parquet}
@@ -12,10 +12,10 @@ make-rl-data: {main: "toolshed.pipelines.dirl.make_rl_data:main", help: Write yo
 merge: {main: "toolshed.pipelines.merge:main", help: Join a run's shards}
 upload: {main: "toolshed.pipelines.upload:main", help: Send a finished run to Weave or W&B}
 serve: {config: serve, help: "Keep a named tool server up, here or as a Slurm job"}
-status: {main: "toolshed.launch.manage:status", help: "List the servers, or show one's tools"}
-logs: {main: "toolshed.launch.manage:logs", help: Print a server's log}
-down: {main: "toolshed.launch.manage:down", help: Stop a server}
-mcp: {main: "toolshed.launch.mcp:main", help: Offer the tools over the Model Context Protocol}
-download: {main: "toolshed.launch.download:main", help: Fetch a tool set's models for nodes that are offline}
-env: {main: "toolshed.launch.env:main", help: Create a tool's own environment}
-doctor: {main: "toolshed.launch.doctor:main", help: Check this machine and say what to mend}
+status: {main: "toolshed.launch.commands.manage:status", help: "List the servers, or show one's tools"}
+logs: {main: "toolshed.launch.commands.manage:logs", help: Print a server's log}
+down: {main: "toolshed.launch.commands.manage:down", help: Stop a server}
+mcp: {main: "toolshed.launch.commands.mcp:main", help: Offer the tools over the Model Context Protocol}
+download: {main: "toolshed.launch.commands.download:main", help: Fetch a tool set's models for nodes that are offline}
+env: {main: "toolshed.launch.commands.env:main", help: Create a tool's own environment}
+doctor: {main: "toolshed.launch.commands.doctor:main", help: Check this machine and say what to mend}

@@ -10,9 +10,9 @@ from pathlib import Path
 import docstring_parser
 
 from toolshed import BaseTool, get_tool_class, list_available_tools
-from toolshed.tool_spec import MethodSpec
-from toolshed.tools.base import method_options
-from toolshed.tools.schema import describe_class
+from toolshed.sdk.base import method_options
+from toolshed.sdk.schema import describe_class
+from toolshed.sdk.spec import MethodSpec
 
 INTRODUCTION = """\
 # Tools

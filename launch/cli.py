@@ -9,7 +9,7 @@ from importlib import resources
 import yaml
 
 from toolshed import __version__
-from toolshed.command import guarded
+from toolshed._util.command import guarded
 from toolshed.errors import ConfigError, unknown
 
 
@@ -33,7 +33,7 @@ def _dispatch(argv: list[str]) -> int:
     if name not in table:
         raise ConfigError(unknown("command", name, table))
     if "config" in table[name]:
-        from .run import run_command
+        from .commands.run import run_command
 
         return run_command(table[name]["config"], rest, table[name]["help"])
     return int(pkgutil.resolve_name(table[name]["main"])(rest))

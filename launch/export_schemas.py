@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import toolshed
-from toolshed.command import guarded
+from toolshed._util.command import guarded
 from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
 
 

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 import toolshed
-from toolshed.command import guarded, hold
+from toolshed._util.command import guarded, hold
 
 
 def main(argv: Sequence[str] | None = None) -> int:

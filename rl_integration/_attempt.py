@@ -15,7 +15,7 @@ from toolshed.errors import ToolFault
 from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.scoring import final_answer, passed, score
 from toolshed.scoring.answers import scored_response
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 from ._settings import Settings
 from ._task import Task, scorer_for

@@ -15,7 +15,7 @@ from openrlhf.utils.agent import AgentExecutorBase, AgentInstanceBase, MultiTurn
 
 from toolshed.agent import Usage, hermes
 from toolshed.errors import ConfigError, InputError
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 from ._attempt import Attempt
 from ._groups import Groups

@@ -9,12 +9,12 @@ import time
 import uuid
 from typing import Any
 
+from toolshed._util.files import plain, write_json
 from toolshed.errors import ConfigError
 from toolshed.records import RunFolder, redact
-from toolshed.records.files import plain, write_json
 from toolshed.records.lock import FolderLock
 from toolshed.records.shared import SharedWriter
-from toolshed.tool_spec import schema_hash
+from toolshed.sdk.spec import schema_hash
 from toolshed.tracing import Tracer, open_tracer
 from toolshed.tracing.steps import summarize
 

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from toolshed._util.settings import parse_settings
 from toolshed.agent import Limits
 from toolshed.errors import ToolshedError
-from toolshed.settings import parse_settings
 from toolshed.tools_yaml import read_tools_yaml
 
 from ._attempt import Attempt, pause

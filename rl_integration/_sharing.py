@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from toolshed.records.files import plain
+from toolshed._util.files import plain
+from toolshed._util.settings import parse_settings
+from toolshed.runtime.cluster.server_record import write_token
 from toolshed.serving.http_server import EpisodeServer
-from toolshed.serving.record import write_token
-from toolshed.settings import parse_settings
 from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
 
 from ._settings import Settings

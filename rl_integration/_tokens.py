@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from toolshed.agent import hermes
 from toolshed.errors import ConfigError
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 from ._tools import name_of
 

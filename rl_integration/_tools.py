@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, cast
 from PIL.Image import Image
 
 from toolshed.errors import ConfigError, unknown
+from toolshed.sdk.names import dotted
+from toolshed.sdk.spec import Schema
 from toolshed.tool_result import ToolResult
-from toolshed.tool_spec import Schema
 from toolshed.tools_yaml import CODE_FUNCTION, Place
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
+    from toolshed.sdk.base import BaseTool
     from toolshed.serving.http_client import RemoteToolkit
-    from toolshed.tools.base import BaseTool
 
 log = logging.getLogger(__name__)
 _connecting = threading.Lock()
@@ -102,7 +103,7 @@ class OfferedEpisode:
         return self._schemas
 
     async def acall(self, name: str, arguments: Any = None) -> ToolResult:
-        target = self._targets.get(name) or self._targets.get(name.replace("__", ".", 1))
+        target = self._targets.get(name) or self._targets.get(dotted(name))
         if target is None and any(shown != own for shown, own in self._targets.items()):
             return ToolResult(text=unknown("tool", name, self._targets), outcome="bad_call")
         # Under the toolkit's own names, the episode refuses an unknown one, in the words of evaluation.

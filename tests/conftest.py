@@ -28,7 +28,7 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def ray_cluster():
     """The shared cluster's address."""
-    from toolshed.runtime.cluster import connect
+    from toolshed.runtime.cluster.connection import connect
 
     return connect("local")
 

@@ -21,7 +21,7 @@ from PIL import Image
 from tests.agent.fake_apis import Say
 from tests.agent.fake_server import FakeModelServer
 from tests.parsers import COMMANDS, parser_of
-from toolshed.documents import parse_document
+from toolshed._util.documents import parse_document
 from toolshed.launch.cli import commands, main
 
 ROOT = Path(__file__).parent.parent

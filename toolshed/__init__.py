@@ -15,38 +15,38 @@ if TYPE_CHECKING:
     from toolshed.errors import ToolFault as ToolFault
     from toolshed.errors import ToolshedError as ToolshedError
     from toolshed.runtime.client import ToolkitClient as ToolkitClient
-    from toolshed.runtime.episode import Episode as Episode
+    from toolshed.runtime.episode.episode import Episode as Episode
+    from toolshed.runtime.tool_sets import load_tool_configs as load_tool_configs
     from toolshed.runtime.toolkit import get_toolkit as get_toolkit
     from toolshed.runtime.toolkit import shutdown_toolkit as shutdown_toolkit
     from toolshed.runtime.toolkit import start_toolkit as start_toolkit
+    from toolshed.sdk.base import BaseTool as BaseTool
+    from toolshed.sdk.base import tool_method as tool_method
+    from toolshed.sdk.batching import batched as batched
     from toolshed.tool_manifest import get_tool_class as get_tool_class
     from toolshed.tool_manifest import list_available_tools as list_available_tools
     from toolshed.tool_result import ToolResult as ToolResult
-    from toolshed.tool_sets import load_tool_configs as load_tool_configs
-    from toolshed.tools.base import BaseTool as BaseTool
-    from toolshed.tools.base import tool_method as tool_method
-    from toolshed.tools.batching import batched as batched
 
 __version__ = "0.2.0"
 
 _HOMES = {
     "BadCall": "errors",
-    "BaseTool": "tools.base",
+    "BaseTool": "sdk.base",
     "CodeExecutor": "code_executor",
     "ConfigError": "errors",
-    "Episode": "runtime.episode",
+    "Episode": "runtime.episode.episode",
     "ToolFault": "errors",
     "ToolResult": "tool_result",
     "ToolkitClient": "runtime.client",
     "ToolshedError": "errors",
-    "batched": "tools.batching",
+    "batched": "sdk.batching",
     "get_tool_class": "tool_manifest",
     "get_toolkit": "runtime.toolkit",
     "list_available_tools": "tool_manifest",
-    "load_tool_configs": "tool_sets",
+    "load_tool_configs": "runtime.tool_sets",
     "shutdown_toolkit": "runtime.toolkit",
     "start_toolkit": "runtime.toolkit",
-    "tool_method": "tools.base",
+    "tool_method": "sdk.base",
 }
 _SUBPACKAGES = ("agent", "prompts", "scoring", "tools")
 

@@ -10,11 +10,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from toolshed.errors import BadCall, ToolFault
-from toolshed.sandbox import wire
 from toolshed.sandbox.bridge import Bridge
 from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MODULES
 from toolshed.sandbox.session import CallFailed, Run, Session
+from toolshed.values import safe as wire
 
 if TYPE_CHECKING:
     from toolshed.runtime.client import ToolkitClient

@@ -18,7 +18,8 @@ from toolshed.agent import hermes
 from toolshed.agent.messages import IMAGE_MARK, Message, Role, ToolCall
 from toolshed.errors import ConfigError
 from toolshed.records import Blobs, Record
-from toolshed.tool_spec import Schema
+from toolshed.sdk.names import dotted
+from toolshed.sdk.spec import Schema
 
 __all__ = [
     "build_training_example",
@@ -158,7 +159,7 @@ def _saved(image: Image, save_image: SaveImage | None) -> str:
 
 
 def _dotted(call: ToolCall) -> ToolCall:
-    return call if "." in call.name else dataclasses.replace(call, name=call.name.replace("__", ".", 1))
+    return dataclasses.replace(call, name=dotted(call.name))
 
 
 def _tagged(message: Message) -> Message:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from toolshed.errors import ConfigError, unknown
 
 if TYPE_CHECKING:
-    from toolshed.tools.base import BaseTool
+    from toolshed.sdk.base import BaseTool
 
 TOOL_MANIFEST: dict[str, str] = {
     "bounding_box": "toolshed.tools.bounding_box:BoundingBoxTool",
@@ -51,11 +51,11 @@ def resolve_import_path(tool_name: str, import_path: str | None = None) -> str:
 
 def get_tool_class(tool_name: str, *, import_path: str | None = None) -> type[BaseTool]:
     """Import a built-in tool's class, or the one at `import_path`. No weights are loaded."""
-    from toolshed.tools.base import BaseTool
+    from toolshed.sdk.base import BaseTool
 
     path = resolve_import_path(tool_name, import_path)
     module, _, name = path.partition(":")
     found = getattr(importlib.import_module(module), name, None)
     if not (isinstance(found, type) and issubclass(found, BaseTool)):
-        raise ConfigError(f"{path} is not a subclass of toolshed.tools.base.BaseTool.")
+        raise ConfigError(f"{path} is not a subclass of toolshed.BaseTool.")
     return found

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from toolshed.documents import read_document
+from toolshed._util.documents import read_document
+from toolshed._util.files import replacing
 from toolshed.errors import InputError
-from toolshed.records.files import replacing
-from toolshed.tool_spec import Schema
+from toolshed.sdk.names import dotted
+from toolshed.sdk.spec import Schema
 
 if TYPE_CHECKING:
     from toolshed.agent.limits import Limits
@@ -114,8 +115,7 @@ def read_tools_yaml(path: str | os.PathLike[str]) -> ToolsFile:
 
 def target_of(config: Mapping[str, Any], name: str) -> str:
     """The toolkit's function that an entry calls."""
-    target = str(config.get("function_name") or name)
-    return target if "." in target else target.replace("__", ".", 1)
+    return dotted(str(config.get("function_name") or name))
 
 
 def verl_overrides(path: str | os.PathLike[str], limits: Limits | None = None) -> list[str]:

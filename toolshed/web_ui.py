@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import toolshed
-from toolshed.command import guarded, hold
+from toolshed._util.command import guarded, hold
 from toolshed.errors import ConfigError, ToolshedError, require
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def main(argv: list[str], prog: str = "python -m toolshed.web_ui") -> int:
             raise ConfigError(f"--runs {folder} is not a folder. Give a run's out=DIR, or a folder of those.")
 
     require("fastapi", "web")
-    from toolshed.web.chat_models import Models
+    from toolshed.web.chat.models import Models
     from toolshed.web.server import WebServer
     from toolshed.web.site import Site
 
@@ -79,7 +79,7 @@ def _toolkit(args: argparse.Namespace, owned: contextlib.ExitStack) -> ToolkitCl
         return owned.enter_context(toolshed.start_toolkit(configs, name, args.namespace, args.ray_address))
     if args.router_name:
         return toolshed.get_toolkit(name, args.namespace)
-    from toolshed.runtime import addresses
+    from toolshed.runtime.cluster import addresses
 
     if addresses.recall(name, args.namespace):
         try:

@@ -10,7 +10,7 @@ import sys
 
 from benchmarks.pools import workloads
 from benchmarks.pools.systems import SYSTEMS
-from toolshed.runtime.cluster import connect
+from toolshed.runtime.cluster.connection import connect
 
 ENVIRONMENTS = {
     "toolshed": {},

@@ -5,7 +5,7 @@ import uuid
 import ray
 
 from toolshed import get_tool_class, start_toolkit
-from toolshed.tools.batching import batched_steps
+from toolshed.sdk.batching import batched_steps
 
 
 class Toolshed:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import submitit
 
+from toolshed._util.files import write_json
 from toolshed.errors import StartError, ToolshedError
-from toolshed.records.files import write_json
 
-from ..driver import run_tasks
-from ..server import host
-from ..sweep import Outcome
+from ..running.driver import run_tasks
+from ..running.server import host
+from ..running.sweep import Outcome
 from .ray_node import RANK_LABEL
 from .request import starts_tools
 from .submission import Submission
@@ -36,7 +36,7 @@ def _await_nodes(submission: Submission, timeout: float) -> None:
     import ray
     from ray._private.state import available_resources_per_node
 
-    from toolshed.runtime.cluster import connect
+    from toolshed.runtime.cluster.connection import connect
 
     connect(os.environ["RAY_ADDRESS"])
     job, deadline = submitit.JobEnvironment(), time.monotonic() + timeout

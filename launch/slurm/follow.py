@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 
 from toolshed.errors import StartError
-from toolshed.serving.slurm import INTERRUPTED, JobState, job_states, slurm
+from toolshed.runtime.cluster.slurm import INTERRUPTED, JobState, job_states, slurm
 
-from ..logs import last_lines
-from ..sweep import Outcome
+from ..running.logs import last_lines
+from ..running.sweep import Outcome
 from .submission import Submission
 
 CONTROLLER_OUTAGE_S = 600.0

@@ -18,15 +18,15 @@ from pathlib import Path
 import psutil
 import submitit
 
+from toolshed._util.files import read_json, replacing
 from toolshed.errors import StartError, ToolshedError
-from toolshed.records.files import read_json, replacing
-from toolshed.runtime.addresses import token_environment
-from toolshed.serving.record import ServerRecord
-from toolshed.serving.slurm import slurm
+from toolshed.runtime.cluster.addresses import token_environment
+from toolshed.runtime.cluster.server_record import ServerRecord
+from toolshed.runtime.cluster.slurm import slurm
 
-from ..gpus import split_cards
-from ..processes import adopt_orphans, end_descendants, start_module
-from ..sweep import Outcome
+from ..running.gpus import split_cards
+from ..running.processes import adopt_orphans, end_descendants, start_module
+from ..running.sweep import Outcome
 from .ray_node import RayNode
 from .request import starts_tools
 from .submission import Submission, appeared

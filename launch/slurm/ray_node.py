@@ -13,11 +13,11 @@ from pathlib import Path
 
 import psutil
 
-from toolshed.runtime.head import QUIET_ENVIRONMENT, silence_ray
+from toolshed.runtime.cluster.head import QUIET_ENVIRONMENT, silence_ray
 
-from ..logs import last_lines
-from ..processes import is_alive, start_module
-from ..settings import Settings
+from ..config.settings import Settings
+from ..running.logs import last_lines
+from ..running.processes import is_alive, start_module
 
 RANK_LABEL = "toolshed/rank"
 _LOGS = ("raylet.err", "raylet.out", "gcs_server.err", "gcs_server.out")

@@ -9,13 +9,13 @@ from typing import Any
 
 from toolshed.errors import ConfigError
 from toolshed.records import redact_text
+from toolshed.runtime.cluster.planner import Node, Plan, plan
+from toolshed.runtime.cluster.slurm import minutes
 from toolshed.runtime.config import ToolConfig, parse_tool_configs
-from toolshed.runtime.planner import Node, Plan, plan
-from toolshed.serving.slurm import minutes
 
-from ..download import require_downloaded
-from ..driver import extra_gpus
-from ..settings import Settings
+from ..commands.download import require_downloaded
+from ..config.settings import Settings
+from ..running.driver import extra_gpus
 
 MOST_GPUS_PER_NODE = 8  # unless cluster.gpus_per_node says that nodes have more
 #: sbatch options that would break the job's layout or logs, and what to set in their place.

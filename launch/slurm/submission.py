@@ -22,11 +22,11 @@ from typing import Any
 
 import yaml
 
+from toolshed._util.files import read_json, write_json
 from toolshed.errors import StartError
 from toolshed.records import redact
-from toolshed.records.files import read_json, write_json
 
-from ..sweep import Outcome, Sweep, Task, conclude
+from ..running.sweep import Outcome, Sweep, Task, conclude
 
 #: Secrets reach a job in its environment, which Slurm shows to no other user.
 SECRETS_VARIABLE = "TOOLSHED_JOB_SECRET"

@@ -15,9 +15,9 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError, environment_variables
 
 from toolshed.errors import ConfigError, StartError
-from toolshed.serving.slurm import job_states, slurm
+from toolshed.runtime.cluster.slurm import job_states, slurm
 
-from ..sweep import Sweep
+from ..running.sweep import Sweep
 from .node import run_rank
 from .request import Request
 from .submission import Submission

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toolshed.documents import read_document
+from toolshed._util.documents import read_document
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolshed.errors import ConfigError, ToolshedError, unknown
 from toolshed.tool_result import ToolResult
-from toolshed.tools.replies import rounded
+from toolshed.tools._vision.replies import rounded
 
 from . import rle
 from .settings import PipelineSettings

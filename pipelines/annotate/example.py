@@ -6,8 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from toolshed._util.files import replacing, write_json
 from toolshed.demo_photo import CREDIT, motorcycle
-from toolshed.records.files import replacing, write_json
 
 __all__ = ["CREDIT", "write_example"]
 

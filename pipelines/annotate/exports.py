@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from toolshed._util.files import replacing, to_json
 from toolshed.records import FORMAT_VERSION, Record, RunFolder
-from toolshed.records.files import replacing, to_json
-from toolshed.tools.replies import rounded
+from toolshed.tools._vision.replies import rounded
 
 
 def write_annotations(run: RunFolder) -> None:

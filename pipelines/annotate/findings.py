@@ -16,7 +16,7 @@ from toolshed.records.cards import OBJECT_COLUMNS, annotation_card, object_row
 from toolshed.records.cards import is_unsaved as is_unsaved
 from toolshed.records.report import Stat, Table, write_report
 
-from ..runner_progress import printable
+from ..runner.progress import printable
 
 _ROWS_PRINTED = 20
 _STATS = {

@@ -13,9 +13,9 @@ from typing import Any
 
 from PIL import Image
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import ConfigError, InputError
 from toolshed.images import IMAGE_SUFFIXES, attach_camera, attach_depth, load_depth, load_image
+from toolshed.values.trusted import hash_bytes
 
 from .calibration import make_camera, read_calibration
 from .settings import DataSettings

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 from PIL import Image
 
+from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, InputError, require
 from toolshed.images import IMAGE_SUFFIXES, depth_of
 from toolshed.records import Record, RunFolder, call_entry
-from toolshed.settings import parse_settings
-from toolshed.tools import checks
+from toolshed.tools._vision import checks
 
 from ..runner import Attempt, Pipeline
 from . import example, exports, findings
@@ -31,7 +31,7 @@ from .settings import DataSettings, PipelineSettings
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
 
-    from ..annotate_agent import AgentAnnotator
+    from .agent import AgentAnnotator
 
 
 class Annotate(Pipeline[Photo]):
@@ -45,7 +45,7 @@ class Annotate(Pipeline[Photo]):
 
     @functools.cached_property
     def agent(self) -> AgentAnnotator:
-        from ..annotate_agent import AgentAnnotator
+        from .agent import AgentAnnotator
 
         return AgentAnnotator(self.cfg)
 

@@ -8,7 +8,7 @@ from toolshed.agent import Provider, provider_from_config
 from toolshed.agent.providers.api import ApiProvider
 from toolshed.datasets import Dataset
 from toolshed.errors import ConfigError
-from toolshed.tools.models import hub_ids, model_folder
+from toolshed.tools._vision.models import hub_ids, model_folder
 
 from .mixture import given_examples
 from .recipe import Node, Recipe, Trained

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from toolshed._util.files import replacing
 from toolshed.agent import hermes
 from toolshed.datasets.benchmarks import download
 from toolshed.datasets.dataset import evenly
@@ -19,9 +20,9 @@ from toolshed.datasets.sharegpt import NAME, Example, read_sharegpt, write_share
 from toolshed.errors import InputError
 from toolshed.formats import build_training_example, messages_from_record
 from toolshed.records import Record, RunFolder
-from toolshed.records.files import replacing
 from toolshed.scoring import read_truth
-from toolshed.tool_spec import Schema
+from toolshed.sdk.names import underscored
+from toolshed.sdk.spec import Schema
 
 from .recipe import SftData
 from .traces import is_good
@@ -82,7 +83,7 @@ def given_examples(data: SftData) -> list[Example]:
 def callable_with(examples: Iterable[Example], schemas: Sequence[Schema]) -> list[Example]:
     """The examples that call only these functions, as the paper's 11-tool model leaves out the robot's."""
     names = {schema["function"]["name"] for schema in schemas}
-    names |= {name.replace(".", "__") for name in names}
+    names |= {underscored(name) for name in names}
     return [
         example
         for example in examples

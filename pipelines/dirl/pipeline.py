@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from toolshed._util.files import write_json
+from toolshed._util.settings import parse_settings
 from toolshed.agent import Limits
 from toolshed.errors import ConfigError, unknown
 from toolshed.model_server import ServedProvider
-from toolshed.records.files import write_json
 from toolshed.records.settings import deciding_settings, tool_settings
-from toolshed.settings import parse_settings
 from toolshed.tracing import TracingSettings
 
 from .checks import Checks

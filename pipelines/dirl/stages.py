@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import OmegaConf
 from submitit.core.utils import environment_variables
 
+from toolshed._util.files import read_json, write_json
 from toolshed.agent import Limits
 from toolshed.datasets import Dataset
 from toolshed.datasets.rl_table import write_rl_table
@@ -21,9 +22,8 @@ from toolshed.datasets.sharegpt import TRAIN_FILE, Example
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault
 from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.records import RunFolder
-from toolshed.records.files import read_json, write_json
 from toolshed.records.lock import FolderLock
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 from toolshed.tools_yaml import escape_interpolations
 
 from ..evaluate.checkpoint import Training

@@ -13,9 +13,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from toolshed._util.files import read_json, write_json
 from toolshed.errors import ConfigError
 from toolshed.records import RunFolder
-from toolshed.records.files import read_json, write_json
 from toolshed.records.settings import differences
 
 Result = dict[str, Any]

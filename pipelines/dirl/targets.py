@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import ConfigError, ToolshedError, unknown
 from toolshed.records.lock import FolderLock
+from toolshed.values.trusted import hash_bytes
 
 
 class Target:

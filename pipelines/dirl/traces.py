@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
+from toolshed._util.files import write_json
 from toolshed.agent import Message, Provider
 from toolshed.agent.providers.api import ApiProvider
 from toolshed.errors import ConfigError
 from toolshed.records import Record, RunFolder
-from toolshed.records.files import write_json
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 from ..evaluate.pipeline import Eval, Sample
 from ..runner import Attempt

@@ -8,11 +8,11 @@ from typing import Self
 
 import pydantic
 
-from toolshed.documents import read_document
+from toolshed._util.documents import read_document
+from toolshed._util.files import write_json
 from toolshed.errors import ConfigError, InputError, require
-from toolshed.records.files import write_json
-from toolshed.tool_spec import Schema, schema_hash
-from toolshed.tools.models import hub_ids
+from toolshed.sdk.spec import Schema, schema_hash
+from toolshed.tools._vision.models import hub_ids
 
 FILE = "toolshed.json"
 _ADVICE = (

@@ -12,7 +12,7 @@ from toolshed.records import RunFolder
 from toolshed.records.report import Table
 from toolshed.scoring import VARIANTS, estimate_difference, estimate_mean
 
-from ..runner_progress import printable
+from ..runner.progress import printable
 from .display import interval, print_tables, terminal
 from .lines import Line, lines_of
 from .marking import Marked, gather, open_eval_run

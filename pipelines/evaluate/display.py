@@ -16,7 +16,7 @@ from toolshed.records import RunFolder
 from toolshed.records.report import Stat, Table, Tone
 from toolshed.tool_result import OUTCOMES
 
-from ..runner_progress import printable
+from ..runner.progress import printable
 
 #: Key, label, tone when it is not 0, and whether it is shown when it is.
 _HEALTH: list[tuple[str, str, Tone, bool]] = [

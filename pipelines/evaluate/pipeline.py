@@ -15,14 +15,14 @@ from PIL import Image
 
 from toolshed.agent import Limits, Message, Provider, provider_from_config, run_episode
 from toolshed.agent.providers.local import LocalProvider
-from toolshed.codec import hash_bytes
 from toolshed.datasets import Dataset, Picture, Question
 from toolshed.errors import ConfigError, require, unknown
 from toolshed.model_server import ServedProvider
 from toolshed.prompts import SYSTEM_PROMPT
 from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.records import Blobs, Record, RunFolder
-from toolshed.tool_spec import Schema, schema_hash
+from toolshed.sdk.spec import Schema, schema_hash
+from toolshed.values.trusted import hash_bytes
 
 from ..runner import Attempt, Pipeline
 from .checkpoint import Training

@@ -16,7 +16,7 @@ import numpy as np
 from toolshed.agent import Message, Provider, ToolCall
 from toolshed.geometry import Array, Camera
 from toolshed.scoring.coordinates import GRASP_LABELS, Point, read_points
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 _DEPTH = "depth_estimator.estimate_depth_with_pointcloud"
 _SCENE = {"point_cloud": "$point_cloud", "mask": "$segmentation_mask", "focal_length_px": "$focal_length_px"}

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import ConfigError, ToolFault
 from toolshed.records import Call, Record, RunFolder
+from toolshed.sdk.names import dotted
 from toolshed.tool_result import CallInfo, ToolResult
+from toolshed.values.trusted import hash_bytes
 
 from .marking import open_eval_run
 
@@ -79,7 +80,7 @@ class _Lineage:
         index = arguments.get("image_index", 0) if isinstance(arguments, Mapping) else 0
         known = type(index) is int and 0 <= index < len(self._images)
         image = self._images[index] if known else self._images
-        key = hash_bytes(json.dumps([name.replace("__", "."), text, sources, image]).encode())
+        key = hash_bytes(json.dumps([dotted(name), text, sources, image]).encode())
         self._uses[key] += 1
         return key, self._uses[key] - 1
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from toolshed._util.files import replacing, to_json
 from toolshed.errors import ConfigError
 from toolshed.records import RunFolder
-from toolshed.records.files import replacing, to_json
 from toolshed.records.lock import FolderLock
 
 from .display import print_results

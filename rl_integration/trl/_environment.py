@@ -9,10 +9,11 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from toolshed._util.event_loop import run_blocking
 from toolshed.agent import Message, hermes
 from toolshed.datasets import Dataset
 from toolshed.errors import require
-from toolshed.runtime.loop import run_blocking
+from toolshed.sdk.names import underscored
 
 from .._attempt import Attempt, pause
 from .._rollouts import Rollouts
@@ -57,7 +58,7 @@ class Environment:
         self._slots: list[_Slot] = []
         self._row = functools.lru_cache(1)(self._read_row)  # a group's rows come one after another
         names = [name for name in self._rollouts.tools.targets if functions is None or name in functions]
-        spellings = {*names, *(name.replace(".", "__") for name in names)}
+        spellings = {*names, *(underscored(name) for name in names)}
         rows = require("datasets", "trl").Dataset.from_dict({"number": range(len(self._questions))})
         self.arguments: dict[str, Any] = {
             "processing_class": adapted(processor, spellings, _Slot.take_turn.__name__),

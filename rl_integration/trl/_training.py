@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from toolshed._util.files import plain, read_json, replacing, to_json
 from toolshed.errors import ConfigError, InputError, require, unknown
-from toolshed.records.files import plain, read_json, replacing, to_json
-from toolshed.tools.models import Pretrained
+from toolshed.tools._vision.models import Pretrained
 
 _OURS = ("output_dir", "seed", "remove_unused_columns")
 _PARTS = ("vision", "projector")

@@ -11,8 +11,8 @@ from tests.agent.fake_apis import Say
 from tests.agent.fake_server import KEY
 from tests.agent.fake_tools import photo
 from toolshed import ConfigError
-from toolshed.launch.compose import Composer
-from toolshed.launch.settings import as_config
+from toolshed.launch.config.compose import Composer
+from toolshed.launch.config.settings import as_config
 from toolshed.pipelines.annotate import Annotate
 from toolshed.records import RunFolder
 

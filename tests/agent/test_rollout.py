@@ -5,6 +5,7 @@ import pytest
 
 from tests.agent.fake_tools import FakeScene, call, photo, play
 from toolshed import ConfigError, Episode, ToolFault
+from toolshed._util.files import plain
 from toolshed.agent import (
     Limits,
     Message,
@@ -16,7 +17,6 @@ from toolshed.agent import (
 )
 from toolshed.agent.rollout import Rollout
 from toolshed.records import Call, Turn
-from toolshed.records.files import plain
 
 SEGMENT = call("segment", image_index=0)
 

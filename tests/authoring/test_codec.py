@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
-from toolshed.codec import decode, digest, encode
+from toolshed.values.trusted import decode, digest, encode
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -10,9 +10,9 @@ from PIL import Image
 from pydantic import Field
 
 from toolshed import BaseTool, ConfigError, ToolResult, get_tool_class, list_available_tools, tool_method
-from toolshed.tool_spec import schema_hash
-from toolshed.tools.invoke import invoke
-from toolshed.tools.schema import describe, describe_class
+from toolshed.sdk.invoke import invoke
+from toolshed.sdk.schema import describe, describe_class
+from toolshed.sdk.spec import schema_hash
 
 if TYPE_CHECKING:
     import torch

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tests.parsers import COMMANDS, parser_of
 from toolshed import get_tool_class, list_available_tools
-from toolshed.documents import read_document
-from toolshed.launch import schema
+from toolshed._util.documents import read_document
+from toolshed.launch.config import schema
 from toolshed.runtime.config import EnvRecipe, Resources, ToolConfig
-from toolshed.tools.schema import describe_class
+from toolshed.sdk.schema import describe_class
 from toolshed.tools_yaml import verl_overrides
 
 ROOT = Path(__file__).parents[2]

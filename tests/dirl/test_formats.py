@@ -14,12 +14,12 @@ from PIL import Image
 
 from tests.agent.fake_tools import FakeScene
 from toolshed import Episode, formats
+from toolshed._util.files import plain
 from toolshed.agent import Message, ScriptedProvider, ToolCall, hermes, run_episode
 from toolshed.datasets import Dataset
 from toolshed.datasets.sharegpt import read_sharegpt, write_sharegpt
 from toolshed.errors import ConfigError, InputError
 from toolshed.records import Blobs
-from toolshed.records.files import plain
 
 PHOTO = Image.new("RGB", (8, 6), "red")
 CALLS = [ToolCall("scene__segment", {"rows": 2}, "a"), ToolCall("scene.area", {"mask": "$mask"}, "b")]

@@ -20,10 +20,10 @@ from toolshed.images import attach_depth
 from toolshed.integration._rollouts import Rollouts
 from toolshed.integration._sharing import shared
 from toolshed.integration._task import Task
-from toolshed.sandbox import wire
 from toolshed.serving import http_client, http_protocol
 from toolshed.serving.http_client import RemoteToolkit
 from toolshed.serving.http_server import EpisodeServer
+from toolshed.values import safe as wire
 
 TOKEN = "a token"
 

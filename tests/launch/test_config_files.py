@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from toolshed import load_tool_configs
 from toolshed.errors import ConfigError, InputError
-from toolshed.launch.compose import Composer
+from toolshed.launch.config.compose import Composer
 from toolshed.tools_yaml import build_tools_yaml
 
 CONFIG = {"robot": {"num_actors": 2, "args": {"robot_api_url": "http://café/#a,}", "_x": "/* kept */"}}}

@@ -11,13 +11,14 @@ import pytest
 
 from tests.slurm.bed import wait_for
 from toolshed import __version__, get_toolkit
+from toolshed._util.files import write_json
 from toolshed.errors import StartError
 from toolshed.launch.export_schemas import main as export_schemas
-from toolshed.records.files import write_json
-from toolshed.runtime.addresses import has_node_of, token_environment
+from toolshed.runtime.cluster.addresses import has_node_of, token_environment
+from toolshed.runtime.cluster.server_record import ServerRecord
 from toolshed.runtime.config import NAMESPACE
-from toolshed.serving import connection, gateway
-from toolshed.serving.record import ServerRecord
+from toolshed.runtime.transport import gateway
+from toolshed.runtime.transport import gateway_client as connection
 
 TOOLS = {"squarer": {"import_path": "tests.launch.fakes:FakeSquarer", "timeout": 300}}
 COUNT = 200_000

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.slurm.bed import ROOT, SUMS, TOOLSHED, records, wait_for
-from toolshed.launch.processes import is_alive
+from toolshed.launch.running.processes import is_alive
 
 pytestmark = pytest.mark.slow
 

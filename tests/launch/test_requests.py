@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolshed.errors import ConfigError
-from toolshed.launch.download import spare_weights
-from toolshed.serving.slurm import minutes
+from toolshed.launch.commands.download import spare_weights
+from toolshed.runtime.cluster.slurm import minutes
 
 
 @pytest.fixture

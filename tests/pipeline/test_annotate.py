@@ -15,7 +15,7 @@ from toolshed import ConfigError
 from toolshed.errors import InputError
 from toolshed.pipelines.annotate import Annotate
 from toolshed.records import RunFolder, merge_shards
-from toolshed.runtime.payloads import Handle
+from toolshed.runtime.transport.payloads import Handle
 
 RED_BOX = [0.125, 0.25, 0.5, 70 / 120]
 

@@ -11,7 +11,9 @@ from PIL import Image
 from tests.pipeline.fakes import Number, squares
 from toolshed import BaseTool, ConfigError, ToolFault, ToolResult, tool_method
 from toolshed.errors import InputError
-from toolshed.pipelines import merge, runner, runner_attempt
+from toolshed.pipelines import merge
+from toolshed.pipelines.runner import attempt as runner_attempt
+from toolshed.pipelines.runner import pipeline as runner
 from toolshed.records import RunFolder, merge_shards
 
 

@@ -16,12 +16,12 @@ from toolshed.errors import ConfigError
 from toolshed.geometry import Camera, cloud_from_depth
 from toolshed.grasping import collision
 from toolshed.grasping.gripper import Gripper, transform
+from toolshed.sdk.invoke import invoke
 from toolshed.sim import Simulator, make_scene
 from toolshed.sim.hand import Hand
 from toolshed.sim.layout import Layout
 from toolshed.sim.world import World
 from toolshed.tools.grasp_generator import GraspGeneratorTool
-from toolshed.tools.invoke import invoke
 
 BLOCK = (0.04, 0.1, 0.06)
 

@@ -4,7 +4,7 @@ from PIL import Image
 
 from toolshed.geometry import Camera
 from toolshed.images import attach_depth
-from toolshed.tools.invoke import invoke
+from toolshed.sdk.invoke import invoke
 from toolshed.tools.mock_robot import MockRobotTool
 from toolshed.tools.robot import RobotTool, RobotToolWith3dPlacement
 

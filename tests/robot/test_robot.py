@@ -17,11 +17,11 @@ from scipy.spatial.transform import Rotation
 
 from tests.robot.fake_robot import DEPTH, DONE, FakeRobot, npz
 from toolshed.errors import ConfigError
-from toolshed.tools import robot_api
-from toolshed.tools.invoke import invoke
+from toolshed.sdk.invoke import invoke
+from toolshed.tools._robot import api as robot_api
+from toolshed.tools._robot.safety import rigid_pose
 from toolshed.tools.real_depth import DepthEstimatorTool
 from toolshed.tools.robot import RobotTool
-from toolshed.tools.robot_safety import rigid_pose
 
 POSE = [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0.4], [0, 0, 0, 1]]
 WORKSPACE = {"min": [-0.1, -0.1, 0.2], "max": [0.1, 0.1, 0.6]}

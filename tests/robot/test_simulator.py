@@ -17,12 +17,12 @@ from tests.robot.layouts import SMALL, from_above, standing
 from toolshed.errors import ConfigError, StartError
 from toolshed.geometry import cloud_from_depth, select
 from toolshed.grasping.gripper import transform
+from toolshed.sdk.invoke import invoke
 from toolshed.sim import Simulator, make_scene, serve
 from toolshed.sim.hand import Hand, Motion
 from toolshed.sim.layout import MIN_GAP, Layout, random_layout
 from toolshed.sim.shapes import KINDS
 from toolshed.sim.world import World
-from toolshed.tools.invoke import invoke
 from toolshed.tools.robot import RobotTool
 
 BLOCK = (0.04, 0.06, 0.05)

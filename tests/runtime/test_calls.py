@@ -119,7 +119,7 @@ def test_a_payload_is_stored_once_and_passed_on_without_loading(toolkit, monkeyp
     assert len(result.stored) == 1  # the value and the variable share it
     monkeypatch.setattr(ray, "put", None)
     with monkeypatch.context() as patch:
-        patch.setattr("toolshed.runtime.payloads.fetch", None)
+        patch.setattr("toolshed.runtime.transport.payloads.fetch", None)
         assert toolkit.fake.total(result.handle("cloud")).value == 300_000
     loaded = toolkit.fake.total(result.value["cloud"])  # a loaded array goes back as the same handle
     assert (loaded.value, loaded.info.source) == (300_000, "cache")

@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.runtime.fake_tools import fake, lines, wait_until
-from toolshed.runtime.disk_cache import DiskCache
+from toolshed.runtime.pool.disk_cache import DiskCache
 
 KEY = "ab" * 16
 

@@ -11,7 +11,7 @@ from tests.runtime.fake_tools import fake
 from toolshed import ConfigError, start_toolkit
 from toolshed.launch.cli import main
 from toolshed.runtime.config import EnvRecipe
-from toolshed.runtime.env_builder import build
+from toolshed.runtime.envs.builder import build
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ import pytest
 from tests.launch.test_gateway import Served
 from tests.runtime.fake_tools import fake
 from tests.runtime.test_faults import kill
-from toolshed.runtime.events import GRAIN_S, MOST_SPANS, SAMPLE_S, Cursor, Feed
-from toolshed.runtime.stats import PoolStats
+from toolshed.runtime.pool.events import GRAIN_S, MOST_SPANS, SAMPLE_S, Cursor, Feed
+from toolshed.runtime.pool.stats import PoolStats
 from toolshed.runtime.watcher import POOL_DIED, TOOLKIT_STOPPED, History, Watcher
 
 

@@ -177,7 +177,7 @@ def test_an_episodes_objects_are_freed_when_its_process_dies(programs):
         """
         from ray._private.internal_api import get_memory_info_reply, get_state_from_address
         toolkit = toolshed.start_toolkit({"fake": fake()}, NAME, ray_address="local")
-        state = get_state_from_address(toolshed.runtime.cluster.connect())
+        state = get_state_from_address(toolshed.runtime.cluster.connection.connect())
         print("ready", flush=True)
         while input():
             print(get_memory_info_reply(state).store_stats.object_store_bytes_used, flush=True)
@@ -268,7 +268,7 @@ def test_a_value_lost_with_its_node_is_made_again(programs, tmp_path):
     output = programs.run(
         """
         import ray.cluster_utils
-        from toolshed.runtime.head import silence_ray
+        from toolshed.runtime.cluster.head import silence_ray
 
         silence_ray()
         cluster = ray.cluster_utils.Cluster(True, True, {"num_cpus": 1, "include_dashboard": False})

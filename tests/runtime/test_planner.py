@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from toolshed import ConfigError
+from toolshed.runtime.cluster.planner import Node, plan
 from toolshed.runtime.config import parse_tool_configs
-from toolshed.runtime.planner import Node, plan
 
 
 def tools(**configs):

@@ -1,6 +1,6 @@
 """What an idle worker is given, on a made-up clock."""
 
-from toolshed.runtime.scheduler import Job, Scheduler, Seat
+from toolshed.runtime.pool.scheduler import Job, Scheduler, Seat
 
 
 def job(image=None, key="pure", method="m"):

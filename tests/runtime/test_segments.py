@@ -15,9 +15,9 @@ from tests.runtime.fake_tools import fake, lines, wait_until
 from tests.runtime.test_faults import kill
 from tests.runtime.test_queue import status
 from toolshed import get_toolkit
-from toolshed.runtime import segments
-from toolshed.runtime.segments import LEAST_BYTES, Segment, share
-from toolshed.serving.refs import GoneRef
+from toolshed.runtime.transport import segments
+from toolshed.runtime.transport.refs import GoneRef
+from toolshed.runtime.transport.segments import LEAST_BYTES, Segment, share
 
 SIZE = 300_000  # floats, which make 2.4 MB
 

@@ -9,8 +9,8 @@ import socket
 import sys
 from pathlib import Path
 
+from toolshed.sdk.invoke import invoke
 from toolshed.tools.code_executor_tool import CodeExecutorTool
-from toolshed.tools.invoke import invoke
 
 CHILDREN = """
 import os

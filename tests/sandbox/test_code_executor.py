@@ -12,8 +12,8 @@ from PIL import Image
 from tests.runtime.fake_tools import wait_until
 from toolshed import CodeExecutor
 from toolshed.errors import BadCall, ConfigError, StartError, ToolFault
+from toolshed.sdk.invoke import invoke
 from toolshed.tools.code_executor_tool import CodeExecutorTool
-from toolshed.tools.invoke import invoke
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
-from toolshed import codec
 from toolshed.geometry import Camera, PointCloud, cloud_from_depth
 from toolshed.images import attach_depth, camera_of, depth_of
-from toolshed.sandbox import wire
+from toolshed.values import safe as wire
+from toolshed.values import trusted as codec
 
 CAMERA = Camera(50, 51, 3.5, 2.25, 8, 6)
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)

@@ -13,11 +13,11 @@ from PIL import Image
 from tests.runtime.fake_tools import wait_until
 from tests.tracing.records import episode, failed_chain
 from tests.tracing.stub import Stub
+from toolshed._util.files import write_json
 from toolshed.agent import create_tool_agent
 from toolshed.agent.providers.scripted import ScriptedProvider
 from toolshed.errors import ConfigError, InputError
 from toolshed.pipelines.upload import main as upload
-from toolshed.records.files import write_json
 from toolshed.tracing import Recorder, TracingSettings, open_tracer
 from toolshed.tracing.spans import span_tree
 

@@ -2,8 +2,8 @@
 
 import functools
 
-from toolshed.tools.batching import run_together
-from toolshed.tools.invoke import breaks_worker, invoke
+from toolshed.sdk.batching import run_together
+from toolshed.sdk.invoke import breaks_worker, invoke
 
 
 def invoke_together(tool, calls):

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from toolshed.geometry import Camera, cloud_from_depth
 from toolshed.images import attach_depth
-from toolshed.tools.invoke import invoke
+from toolshed.sdk.invoke import invoke
 
 CAMERA = Camera(400, 405, 140, 131, 320, 240)  # off centre, as real cameras are
 #: (x, y) on the floor, sides, and the turn in degrees.

@@ -6,7 +6,6 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from tests.vision.scenes import BLOCKS, CAMERA, make_scene
-from toolshed import codec
 from toolshed.errors import InputError
 from toolshed.geometry import (
     EDGES,
@@ -22,6 +21,7 @@ from toolshed.geometry import (
 )
 from toolshed.geometry.boxes import CORNER_SIGNS
 from toolshed.geometry.orientation import volumes
+from toolshed.values import trusted as codec
 
 quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**31)

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from toolshed.codec import digest
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
 from toolshed.images import attach_depth, camera_of, crop, depth_of, exif_focal_length, load_depth, load_image
+from toolshed.values.trusted import digest
 
 GREY = np.tile(np.arange(0, 256, 8, dtype=np.uint8), (24, 1))
 PHOTO = Image.fromarray(GREY).convert("RGB")

@@ -13,9 +13,9 @@ from PIL import Image
 from tests.vision.batches import invoke_together
 from tests.vision.scenes import call
 from toolshed.errors import ConfigError
+from toolshed.sdk.schema import describe_class
 from toolshed.tools import roborefer
 from toolshed.tools.point_formats import parse_points
-from toolshed.tools.schema import describe_class
 from toolshed.tools.vlm import VLMTool, VLMToolWithQuestions
 
 PHOTO = Image.new("RGB", (100, 60), "blue")

@@ -6,10 +6,10 @@ from importlib.resources import files
 import pytest
 
 from toolshed import get_tool_class, load_tool_configs
+from toolshed.runtime.cluster.planner import Node, plan
 from toolshed.runtime.config import parse_tool_configs
-from toolshed.runtime.planner import Node, plan
-from toolshed.tools.base import BaseTool
-from toolshed.tools.schema import describe_class
+from toolshed.sdk.base import BaseTool
+from toolshed.sdk.schema import describe_class
 
 SETS = {path.stem: load_tool_configs(path.stem) for path in files("toolshed.conf").glob("tools/*.yaml")}
 ELEVEN = {
@@ -89,7 +89,7 @@ def test_the_demo_downloads_two_models():
 
 def test_describing_the_tools_loads_neither_torch_nor_ray():
     code = (
-        "import sys, toolshed; from toolshed.tools.schema import describe_class\n"
+        "import sys, toolshed; from toolshed.sdk.schema import describe_class\n"
         "for name in 'detector sam2 depth_estimator vlm roborefer bounding_box vision_ops'.split():\n"
         "    describe_class(toolshed.get_tool_class(name))\n"
         "print([name for name in ('torch', 'transformers', 'ray') if name in sys.modules])"

@@ -5,9 +5,9 @@ import yaml
 
 from tests.vision.scenes import call, make_scene
 from toolshed import BaseTool, ConfigError, get_tool_class, tool_method
+from toolshed.sdk.schema import describe_class
 from toolshed.tools.calculator import CalculatorTool
 from toolshed.tools.sam2 import Sam2SegmentationTool
-from toolshed.tools.schema import describe_class
 
 FILE = """\
 tools:

@@ -4,9 +4,9 @@ import random
 
 from PIL import Image
 
+from toolshed._util.files import to_json, write_json
 from toolshed.prompts import SYSTEM_PROMPT
 from toolshed.records import RunFolder
-from toolshed.records.files import to_json, write_json
 from toolshed.records.writer import describe_run
 from toolshed.scoring import passed, score
 

@@ -19,7 +19,7 @@ from toolshed.datasets.sharegpt import read_sharegpt
 from toolshed.errors import InputError
 from toolshed.geometry import Camera, cloud_from_depth
 from toolshed.images import attach_depth, camera_of, depth_of
-from toolshed.web.chat_folder import ChatFolder, Conversation
+from toolshed.web.chat.folder import ChatFolder, Conversation
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script> [a](javascript:b)'
 DRAGGED = """(bytes) => {

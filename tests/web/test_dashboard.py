@@ -16,10 +16,10 @@ from tests.runtime.fake_tools import fake, wait_until
 from tests.runtime.test_faults import kill
 from toolshed import get_toolkit, shutdown_toolkit
 from toolshed.errors import StartError
-from toolshed.runtime.events import Cursor, Feed
-from toolshed.runtime.stats import PoolStats
+from toolshed.runtime.pool.events import Cursor, Feed
+from toolshed.runtime.pool.stats import PoolStats
 from toolshed.runtime.watcher import History
-from toolshed.web.dashboard_figures import figures, judge
+from toolshed.web.dashboard.figures import figures, judge
 
 
 def pool(busy, queued, calls=10, replica="available", since=0):

@@ -11,11 +11,12 @@ from toolshed import BaseTool, ToolFault, ToolResult, get_tool_class, tool_metho
 from toolshed.demo_photo import motorcycle
 from toolshed.geometry import Camera, cloud_from_depth
 from toolshed.grasping.gripper import Gripper
-from toolshed.runtime.episode import Episode
-from toolshed.tools.schema import describe, describe_class
-from toolshed.web import playground, playground_scene
-from toolshed.web.playground_forms import marks, pick
-from toolshed.web.playground_scene import scene_of, shape_of
+from toolshed.runtime.episode.episode import Episode
+from toolshed.sdk.schema import describe, describe_class
+from toolshed.web.playground import api as playground
+from toolshed.web.playground import scene as playground_scene
+from toolshed.web.playground.forms import marks, pick
+from toolshed.web.playground.scene import scene_of, shape_of
 
 
 @pytest.mark.parametrize(

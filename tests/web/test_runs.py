@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.web.sample_runs import answered, append, call, new_run, rollouts
 from toolshed.scoring.regions import encode_mask
-from toolshed.web import runs_index
+from toolshed.web.runs import index as runs_index
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> é'
 

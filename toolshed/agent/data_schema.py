@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from toolshed.documents import MAX_DEPTH, MAX_VALUES, read_document
+from toolshed._util.documents import MAX_DEPTH, MAX_VALUES, read_document
 from toolshed.errors import ConfigError, require
 
 MAX_BYTES = 256 * 1024  # it is sent with every image

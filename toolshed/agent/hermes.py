@@ -16,7 +16,7 @@ from PIL.Image import Image
 from toolshed.agent.messages import Message, Native, Role, ToolCall, valid_text
 from toolshed.errors import ConfigError
 from toolshed.images import to_rgb
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 TOOLS_PROMPT = """# Tools
 

@@ -19,7 +19,7 @@ from toolshed.agent_step_types import StepCallback
 from toolshed.records import redact_text
 
 if TYPE_CHECKING:
-    from toolshed.runtime.episode import Episode
+    from toolshed.runtime.episode.episode import Episode
 
 __all__ = ["Limits", "Rollout", "Trajectory", "run_episode"]
 

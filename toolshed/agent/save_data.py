@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from toolshed._util.files import MAX_ARRAY
 from toolshed.agent.data_schema import DataSchema
 from toolshed.errors import BadCall
-from toolshed.records.files import MAX_ARRAY
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools.base import BaseTool, tool_method
 
 
 class SaveDataTool(BaseTool):

@@ -19,7 +19,7 @@ from toolshed.images import load_image
 
 if TYPE_CHECKING:
     from toolshed.agent.trajectory import Trajectory
-    from toolshed.runtime.episode import Episode
+    from toolshed.runtime.episode.episode import Episode
 
 ImageLike = Image.Image | np.ndarray[Any, Any] | str | os.PathLike[str] | bytes
 

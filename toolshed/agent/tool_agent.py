@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import toolshed
+from toolshed._util.coroutines import run_sync
 from toolshed.agent.limits import Limits
-from toolshed.agent.loops import run_sync
 from toolshed.agent.providers import Provider, create_provider
 from toolshed.agent.rollout import Rollout
 from toolshed.agent.session import ConversationSession, ImageLike
@@ -22,7 +22,7 @@ from toolshed.agent_step_types import AgentStep, StepCallback
 from toolshed.errors import ConfigError, ToolFault, unknown
 from toolshed.prompts.variables import VARIABLE_HANDLING_BASE_PROMPT, variable_prompt_for
 from toolshed.records import redact_text
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 if TYPE_CHECKING:
     from toolshed.runtime.client import ToolkitClient

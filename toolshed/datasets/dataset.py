@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import pydantic
 
-from toolshed.codec import hash_bytes
+from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, InputError, unknown
 from toolshed.scoring import TASKS, read_truth
-from toolshed.settings import parse_settings
+from toolshed.values.trusted import hash_bytes
 
 from .benchmarks import download, locate
 from .questions import Question, RowReader

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from toolshed._util.files import replacing
+from toolshed._util.home import home
 from toolshed.errors import InputError, require
-from toolshed.home import home
 from toolshed.prompts import SYSTEM_PROMPT
-from toolshed.records.files import replacing
 from toolshed.sim import make_scene
 
 from .scene_questions import ask_about

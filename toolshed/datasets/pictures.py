@@ -15,10 +15,10 @@ from urllib.parse import unquote, urlparse
 
 from PIL import Image
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
 from toolshed.images import attach_depth, load_depth, load_image, to_rgb
+from toolshed.values.trusted import hash_bytes
 
 # How PNG, JPEG, GIF, WebP, BMP, TIFF and NPY files start in base64.
 _BASE64 = re.compile(r"(?:iVBORw0KGg|/9j/|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0AK|k05VTVBZ)[A-Za-z0-9+/=\s_-]{24}")

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import ConfigError, InputError, unknown
 from toolshed.scoring import TASKS, detect_task
+from toolshed.values.trusted import hash_bytes
 
 from .pictures import Picture, find_picture
 from .tables import Row, column_name

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
+from toolshed._util.files import replacing
 from toolshed.agent.messages import valid_text
 from toolshed.errors import InputError, require
 from toolshed.formats import marked_text
 from toolshed.images import load_depth, load_image
 from toolshed.prompts import SYSTEM_PROMPT
-from toolshed.records.files import replacing
 
 from .pictures import Picture
 from .questions import IMAGE_MARK, Question

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from toolshed.codec import hash_bytes
+from toolshed._util.files import replacing, to_json, write_json
 from toolshed.errors import InputError
-from toolshed.records.files import replacing, to_json, write_json
+from toolshed.values.trusted import hash_bytes
 
 from .pictures import find_picture
 from .questions import IMAGE_MARK

@@ -15,8 +15,9 @@ from toolshed.agent.pictures import fit, to_base64
 from toolshed.errors import BadCall, ConfigError, ToolFault, require, unknown
 from toolshed.mcp_server.session_tool import SessionTool
 from toolshed.mcp_server.sessions import MAX_KEPT, Session, Sessions
+from toolshed.sdk.names import dotted, underscored
+from toolshed.sdk.schema import describe
 from toolshed.tool_result import ToolResult
-from toolshed.tools.schema import describe
 
 if TYPE_CHECKING:
     from mcp.server.lowlevel import Server
@@ -90,7 +91,7 @@ class _Handlers:
         offered = {f"{spec.name}.{m.name}": m for spec in toolkit.specs.values() for m in spec.listed()}
         self._methods = {f"{own.get_name()}.{method.name}": method for method in describe(own).listed()}
         for pattern in allow:
-            patterns = (pattern.replace("__", "."), f"{pattern}.*")
+            patterns = (dotted(pattern), f"{pattern}.*")
             chosen = {name: m for name, m in offered.items() if any(fnmatchcase(name, p) for p in patterns)}
             if not chosen:
                 raise ConfigError(unknown("method", pattern, offered))
@@ -114,7 +115,7 @@ class _Handlers:
             if not self._single:
                 schema["properties"][HANDLE] = _HANDLE_SCHEMA
             hints = types.ToolAnnotations(read_only_hint=not method.side_effects, idempotent_hint=method.pure)
-            name = name.replace(".", "__")
+            name = underscored(name)
             tools.append(
                 types.Tool(name=name, description=method.description, input_schema=schema, annotations=hints)
             )

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from toolshed._util.files import plain
 from toolshed.errors import BadCall, InputError, unknown
 from toolshed.images import load_image
-from toolshed.records.files import plain
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools.base import BaseTool, tool_method
 
 MAX_IMAGE_BYTES = 32 * 2**20
 MAX_VALUE_CHARS = 20_000

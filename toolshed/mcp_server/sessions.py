@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from toolshed.errors import BadCall, ToolFault
 
 if TYPE_CHECKING:
-    from toolshed.runtime.episode import Episode
+    from toolshed.runtime.episode.episode import Episode
 
 MAX_KEPT = 1000  # images and variables in one session
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolshed.agent import Message, Provider, ProviderFault, create_provider
 from toolshed.errors import ConfigError
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 from .server import ModelServer
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from toolshed.prompts.coordinate_conventions import COORDINATE_CONVENTIONS_PROMPT
 from toolshed.prompts.variables import variable_prompt_for
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 SYSTEM_PROMPT = f"""\
 You answer questions about the layout of the scenes in images: where things are, how large and how far \

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 VARIABLE_HANDLING_BASE_PROMPT = """\
 Variables:

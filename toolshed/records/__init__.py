@@ -4,9 +4,9 @@
 its page. Pipelines do not use `RunWriter` themselves: `toolshed.pipelines.runner` does it for them.
 """
 
+from toolshed._util.redaction import REDACTED, is_secret, redact, redact_text
 from toolshed.records.blobs import Blobs
 from toolshed.records.folder import RunFolder
-from toolshed.records.redaction import REDACTED, is_secret, redact, redact_text
 from toolshed.records.shapes import FORMAT_VERSION, Call, ImageRef, Message, Record, Status, Turn, Usage
 from toolshed.records.shards import merge_shards, shard_path
 from toolshed.records.writer import RunWriter, call_entry

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from toolshed.codec import hash_bytes
+from toolshed._util.files import replacing
 from toolshed.errors import InputError
-from toolshed.records.files import replacing
 from toolshed.records.shapes import ImageRef
+from toolshed.values.trusted import hash_bytes
 
 _NAME = re.compile(r"blobs/[0-9a-f]{32}\.(png|jpg)")
 

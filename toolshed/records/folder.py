@@ -10,9 +10,9 @@ from typing import Any, cast
 
 import yaml
 
+from toolshed._util.files import read_json
 from toolshed.errors import ConfigError, InputError
 from toolshed.records.blobs import Blobs
-from toolshed.records.files import read_json
 from toolshed.records.settings import differences
 from toolshed.records.shapes import FORMAT_VERSION, Record
 

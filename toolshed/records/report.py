@@ -21,8 +21,8 @@ from typing import Any, Literal
 
 from PIL import Image
 
+from toolshed._util.files import plain, replacing
 from toolshed.errors import InputError
-from toolshed.records.files import plain, replacing
 from toolshed.records.folder import RunFolder
 from toolshed.records.shapes import ImageRef, Record
 from toolshed.tool_result import OUTCOMES

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from toolshed.records.files import plain
-from toolshed.records.redaction import is_secret, redact
+from toolshed._util.files import plain
+from toolshed._util.redaction import is_secret, redact
 
 _GROUPS = ("pipeline", "data", "policy", "seed")
 #: Keys that say how fast, where or how patiently the work is done, and not what comes out.

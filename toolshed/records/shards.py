@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from toolshed._util.files import replacing
 from toolshed.errors import ConfigError, InputError
-from toolshed.records.files import replacing
 from toolshed.records.folder import RunFolder
 from toolshed.records.settings import differences
 from toolshed.records.shapes import Record

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
+from toolshed._util.files import plain, to_json
 from toolshed.errors import ConfigError
-from toolshed.records.files import plain, to_json
 from toolshed.records.folder import RunFolder
 from toolshed.records.shapes import Record
 from toolshed.records.writer import describe_run

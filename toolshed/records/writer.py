@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, Self
 import yaml
 
 import toolshed
+from toolshed._util.files import plain, replacing, to_json, write_json
+from toolshed._util.redaction import redact
 from toolshed.errors import ConfigError
-from toolshed.records.files import plain, replacing, to_json, write_json
 from toolshed.records.folder import RunFolder
 from toolshed.records.lock import FolderLock
-from toolshed.records.redaction import redact
 from toolshed.records.shapes import FORMAT_VERSION, Call, Record
 
 if TYPE_CHECKING:
-    from toolshed.runtime.episode import CallRecord
+    from toolshed.runtime.episode.episode import CallRecord
 
 _PACKAGES = ("ray", "numpy", "pillow", "torch", "transformers", "openai", "anthropic")
 _SYNC_EVERY_S = 1.0

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from toolshed.codec import LARGE, decode
 from toolshed.errors import BadCall, ConfigError, StartError, ToolFault, unknown
+from toolshed.runtime.attachment import locate
 from toolshed.runtime.config import NAMESPACE, ROUTER_NAME
-from toolshed.runtime.episode import Episode
-from toolshed.runtime.link import Link
+from toolshed.runtime.episode.episode import Episode
+from toolshed.runtime.pool.worker import Broken, Loaded
 from toolshed.runtime.registry import ask
-from toolshed.runtime.request import Request
-from toolshed.runtime.wire import BATCH, PRIORITIES
-from toolshed.runtime.worker import Broken, Loaded
-from toolshed.serving.attachment import locate
+from toolshed.runtime.transport.link import Link
+from toolshed.runtime.transport.messages import BATCH, PRIORITIES
+from toolshed.runtime.transport.request import Request
+from toolshed.sdk.spec import Schema, ToolSpec, schema_hash
 from toolshed.tool_result import ToolResult
-from toolshed.tool_spec import Schema, ToolSpec, schema_hash
+from toolshed.values.trusted import LARGE, decode
 
 _CODE_EXECUTOR = "code_executor"
 
@@ -207,7 +207,7 @@ def _find_pool(router_name: str, namespace: str, key: str) -> Any:
 
 
 def _built_in_specs() -> list[ToolSpec]:
+    from toolshed.sdk.schema import describe_class
     from toolshed.tool_manifest import get_tool_class, list_available_tools
-    from toolshed.tools.schema import describe_class
 
     return [describe_class(get_tool_class(name)) for name in list_available_tools()]

@@ -8,8 +8,8 @@ from typing import Any
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError
-from toolshed.settings import parse_settings
 from toolshed.tool_manifest import resolve_import_path
 
 ROUTER_NAME = "toolshed_router"

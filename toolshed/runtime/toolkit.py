@@ -17,18 +17,19 @@ import ray
 from ray import cloudpickle
 from ray.util.placement_group import PlacementGroup
 
-from toolshed.codec import encode
 from toolshed.errors import ConfigError, StartError
-from toolshed.runtime import addresses, cluster
 from toolshed.runtime.client import ToolkitClient
+from toolshed.runtime.cluster import addresses
+from toolshed.runtime.cluster import connection as cluster
+from toolshed.runtime.cluster.head import POOL_SUFFIX
+from toolshed.runtime.cluster.placement import near_caller, place
 from toolshed.runtime.config import NAMESPACE, ROUTER_NAME, ToolConfig, parse_tool_configs
-from toolshed.runtime.environments import runtime_env
-from toolshed.runtime.head import POOL_SUFFIX
-from toolshed.runtime.placement import near_caller, place
-from toolshed.runtime.pool import Pool
+from toolshed.runtime.envs.environments import runtime_env
+from toolshed.runtime.pool.pool import Pool
+from toolshed.runtime.pool.worker import Broken, Recipe
 from toolshed.runtime.registry import Listing, Registry, find_actor, look_up
-from toolshed.runtime.worker import Broken, Recipe
 from toolshed.tool_manifest import get_tool_class
+from toolshed.values.trusted import encode
 
 _DASHBOARD = "/dashboard"  # after the toolkit's name
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -93,7 +94,7 @@ def start_toolkit(
         )
     app = None
     if dashboard:
-        from toolshed.web.dashboard_host import DashboardPlan
+        from toolshed.web.dashboard.host import DashboardPlan
 
         app = DashboardPlan(dashboard_port)
     placement = place(configs, placement_group, placement_group_size, detached)

@@ -12,8 +12,8 @@ from typing import Any, Literal
 from ray.exceptions import ActorUnavailableError, RayError
 
 from toolshed.errors import StartError
-from toolshed.runtime.events import MOST_SAMPLES, MOST_SPANS, Batch, Cursor, Log, Sample, Span
-from toolshed.serving.attachment import locate
+from toolshed.runtime.attachment import locate
+from toolshed.runtime.pool.events import MOST_SAMPLES, MOST_SPANS, Batch, Cursor, Log, Sample, Span
 
 #: A pool that has not answered by then holds up no other.
 PATIENCE_S = 1.0

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
 from toolshed.sandbox.session import CallFailed
-from toolshed.tool_spec import MethodSpec
+from toolshed.sdk.names import dotted
+from toolshed.sdk.spec import MethodSpec
 
 if TYPE_CHECKING:
     from toolshed.runtime.client import ToolkitClient
@@ -33,7 +34,7 @@ class Bridge:
         context: Mapping[str, Any] | None = None,
     ) -> None:
         self._connect, self._host, self._context = connect, host, context or {}
-        self._allowed = None if allowed is None else {name.replace("__", ".") for name in allowed}
+        self._allowed = None if allowed is None else {dotted(name) for name in allowed}
         self.had_side_effects = False
 
     def __call__(self, path: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -22,9 +22,9 @@ import numpy as np
 import numpy.random
 from PIL import ImageDraw  # noqa: F401  (imported once for all forks, as code often draws)
 
-from toolshed.sandbox import wire
 from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MAX_FILES, MODULES
+from toolshed.values import safe as wire
 
 _MODULES = {name: importlib.import_module(module) for name, module in MODULES.items()}
 _ERRORS = {"ValueError": ValueError, "TypeError": TypeError}

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from toolshed.errors import BadCall, ConfigError, ToolFault
-from toolshed.sandbox import wire
 from toolshed.sandbox.launcher import PATIENCE_S, Sandbox
 from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MAX_FILES, Command
+from toolshed.values import safe as wire
 
 _GRACE_S = 1.0  # for interrupted code to say where it was, and so to keep its namespace
 

@@ -18,12 +18,13 @@ from typing import Any, Self, TypeVar
 import aiohttp
 from PIL.Image import Image
 
+from toolshed._util.event_loop import background_loop, wait_for
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault, ToolshedError
-from toolshed.runtime.loop import background_loop, wait_for
-from toolshed.sandbox import wire
+from toolshed.sdk.names import dotted
+from toolshed.sdk.spec import Schema
 from toolshed.serving import http_protocol as protocol
 from toolshed.tool_result import CallInfo, ToolResult
-from toolshed.tool_spec import Schema
+from toolshed.values import safe as wire
 
 T = TypeVar("T")
 TOKEN_VARIABLE = "TOOLSHED_TOKEN"
@@ -213,7 +214,7 @@ class RemoteEpisode:
         except wire.WireError as error:
             raise InputError(f"The request is too large for {self._toolkit.url}. {error}") from None
         earlier, acting = self.had_side_effects, self._toolkit._description["side_effects"]
-        self.had_side_effects |= any(name.replace("__", ".", 1) in acting for name, _ in calls)
+        self.had_side_effects |= any(dotted(name) in acting for name, _ in calls)
         body = await asyncio.wrap_future(_started(self._toolkit._request("POST", self._path, body)))
         answer = await asyncio.to_thread(wire.loads, body)
         self.had_side_effects = earlier or answer["had_side_effects"]

@@ -1,10 +1,10 @@
 """What the two ends of an episode over HTTP agree on. docs/trainers.md has the routes.
 
-A body is a message of `toolshed.sandbox.wire`: JSON, then raw pixels and arrays. Nothing is pickled, so the
+A body is a message of `toolshed.values.safe`: JSON, then raw pixels and arrays. Nothing is pickled, so the
 ends may differ in Python, NumPy and Ray, and an image keeps its depth map and camera.
 """
 
-from toolshed.sandbox import wire
+from toolshed.values import safe as wire
 
 PREFIX = "/v1"
 MAX_BODY = wire.MAX_TREE + wire.MAX_DATA + 16

@@ -20,12 +20,12 @@ from aiohttp import web
 from PIL.Image import Image
 
 from toolshed import __version__
+from toolshed._util.event_loop import background_loop, wait_for
+from toolshed._util.files import plain
 from toolshed.errors import ConfigError, StartError, ToolFault
 from toolshed.records import redact
-from toolshed.records.files import plain
-from toolshed.runtime.loop import background_loop, wait_for
-from toolshed.sandbox import wire
 from toolshed.serving import http_protocol as protocol
+from toolshed.values import safe as wire
 
 if TYPE_CHECKING:
     from toolshed import Episode, ToolkitClient

@@ -7,8 +7,8 @@ import contextlib
 import os
 import sys
 
-from toolshed.command import guarded, hold
-from toolshed.tools.robot_api import DEFAULT_PORT, TOKEN_VARIABLE
+from toolshed._util.command import guarded, hold
+from toolshed.tools._robot.api import DEFAULT_PORT, TOKEN_VARIABLE
 
 
 def main(argv: list[str]) -> int:

@@ -18,8 +18,8 @@ import numpy as np
 from toolshed.errors import BadCall, ConfigError, StartError, require
 from toolshed.sim.hand import Motion
 from toolshed.sim.simulator import Simulator
-from toolshed.tools.robot_api import TOKEN_VARIABLE
-from toolshed.tools.robot_safety import picture_point, rigid_pose, space_point
+from toolshed.tools._robot.api import TOKEN_VARIABLE
+from toolshed.tools._robot.safety import picture_point, rigid_pose, space_point
 
 require("fastapi", "sim")
 require("uvicorn", "sim")

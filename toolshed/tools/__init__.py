@@ -1,6 +1,6 @@
 """The tools, and what it takes to write one. Nothing here knows of Ray."""
 
-from toolshed.tools.base import BaseTool, tool_method
-from toolshed.tools.batching import batched
+from toolshed.sdk.base import BaseTool, tool_method
+from toolshed.sdk.batching import batched
 
 __all__ = ["BaseTool", "batched", "tool_method"]

@@ -10,10 +10,10 @@ from toolshed.errors import ConfigError, unknown
 from toolshed.geometry import EDGES, Array, fit_object
 from toolshed.geometry.boxes import Upright
 from toolshed.geometry.cloud import camera_and_pixels
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import BaseTool, tool_method
-from toolshed.tools.replies import rounded
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.replies import rounded
 
 _STORES = ("obb_corners_3d", "obb_corners_2d", "extent", "edges")
 _NEAREST = 1e-3  # a corner behind the camera is drawn as if it were this far in front

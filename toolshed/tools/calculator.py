@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 
 from toolshed.errors import BadCall
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools.base import BaseTool, tool_method
 
 
 class CalculatorTool(BaseTool):

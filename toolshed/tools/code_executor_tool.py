@@ -15,8 +15,8 @@ from toolshed.sandbox.bridge import Bridge
 from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MODULES
 from toolshed.sandbox.session import Run, Session
+from toolshed.sdk.base import BaseTool, ExcludeBehavior, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools.base import BaseTool, ExcludeBehavior, tool_method
 
 if TYPE_CHECKING:
     from toolshed.runtime.client import ToolkitClient

@@ -12,12 +12,12 @@ from PIL import Image
 from toolshed.errors import ConfigError
 from toolshed.geometry import Array, Camera
 from toolshed.images import camera_of, depth_of, exif_focal_length
+from toolshed.sdk.base import BaseTool, tool_method
+from toolshed.sdk.batching import batched
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import BaseTool, tool_method
-from toolshed.tools.batching import batched
-from toolshed.tools.models import Pretrained, hub_ids, in_groups, pick_device
-from toolshed.tools.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups, pick_device
+from toolshed.tools._vision.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
 
 DEPTH_PRO = "apple/DepthPro-hf"
 SMALL_MODEL = "depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf"

@@ -9,14 +9,14 @@ from typing import Any, TypedDict
 from PIL import Image
 
 from toolshed.errors import BadCall, ConfigError, require, unknown
+from toolshed.sdk.base import tool_method
+from toolshed.sdk.batching import batched
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import tool_method
-from toolshed.tools.batching import batched
-from toolshed.tools.drawing import draw_boxes
-from toolshed.tools.models import Pretrained, hub_ids, in_groups
-from toolshed.tools.pointing import MAX_NAME, Point, PointingTool, variable_name
-from toolshed.tools.replies import rounded
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.drawing import draw_boxes
+from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups
+from toolshed.tools._vision.pointing import MAX_NAME, Point, PointingTool, variable_name
+from toolshed.tools._vision.replies import rounded
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 

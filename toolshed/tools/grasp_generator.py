@@ -19,9 +19,9 @@ from toolshed.grasping.gripper import KEY_POINTS, Gripper, transform
 from toolshed.grasping.picture import draw_gripper
 from toolshed.grasping.planner import Plan, Planner
 from toolshed.scoring.coordinates import GRASP_LABELS
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import BaseTool, tool_method
+from toolshed.tools._vision import checks
 
 MIN_POINTS = 20
 MAX_SAMPLES = 50_000

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 
 from toolshed.errors import BadCall
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools.base import BaseTool, tool_method
 
 MAX_DELAY = 600
 

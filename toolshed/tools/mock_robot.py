@@ -12,12 +12,12 @@ from PIL import Image
 from toolshed.errors import ToolFault
 from toolshed.geometry import Camera
 from toolshed.images import camera_of, depth_of, load_image, to_rgb
+from toolshed.sdk.base import tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import tool_method
-from toolshed.tools.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
-from toolshed.tools.robot_base import IMAGE_FACTS, MOTION_FACTS, STORES_IMAGE, RobotBase
-from toolshed.tools.robot_safety import picture_point, pose_numbers, space_point
+from toolshed.tools._robot.base import IMAGE_FACTS, MOTION_FACTS, STORES_IMAGE, RobotBase
+from toolshed.tools._robot.safety import picture_point, pose_numbers, space_point
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
 
 GRASP_SECONDS, PLACE_SECONDS = 2.5, 1.8  # reported, not waited for
 

@@ -8,11 +8,11 @@ from PIL import Image
 
 from toolshed.errors import BadCall, InputError
 from toolshed.images import attach_depth
+from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import BaseTool, tool_method
-from toolshed.tools.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
-from toolshed.tools.robot_api import DEFAULT_URL, RobotApi
+from toolshed.tools._robot.api import DEFAULT_URL, RobotApi
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
 
 
 class DepthEstimatorTool(BaseTool):

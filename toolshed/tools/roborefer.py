@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolshed.errors import ConfigError, require, unknown
-from toolshed.tools.models import dtype_name, hub_ids, model_folder, model_version, pick_device
-from toolshed.tools.prompted import Answer, PromptedPointer, Question
+from toolshed.tools._vision.models import dtype_name, hub_ids, model_folder, model_version, pick_device
+from toolshed.tools._vision.prompted import Answer, PromptedPointer, Question
 
 DEFAULT_MODEL = "Zhoues/RoboRefer-8B-SFT"
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from toolshed._util.home import home
 from toolshed.errors import BadCall
 from toolshed.geometry import Array, valid_depth
 from toolshed.grasping.gripper import Gripper, transform
-from toolshed.home import home
+from toolshed.sdk.base import tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import tool_method
-from toolshed.tools.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
-from toolshed.tools.robot_api import DEFAULT_URL, RobotApi, seconds
-from toolshed.tools.robot_base import IMAGE_FACTS, MOTION_FACTS, STORES_IMAGE, RobotBase
-from toolshed.tools.robot_safety import MotionLock, Workspace, picture_point, rigid_pose, space_point
+from toolshed.tools._robot.api import DEFAULT_URL, RobotApi, seconds
+from toolshed.tools._robot.base import IMAGE_FACTS, MOTION_FACTS, STORES_IMAGE, RobotBase
+from toolshed.tools._robot.safety import MotionLock, Workspace, picture_point, rigid_pose, space_point
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
 
 _AROUND_CAMERA = {"min": (-3, -3, -3), "max": (3, 3, 3)}  # catches millimetres, and little else
 

@@ -11,13 +11,13 @@ from scipy import ndimage
 
 from toolshed.errors import BadCall, ConfigError
 from toolshed.geometry import Array
+from toolshed.sdk.base import BaseTool, tool_method
+from toolshed.sdk.batching import batched
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import BaseTool, tool_method
-from toolshed.tools.batching import batched
-from toolshed.tools.drawing import draw_boxes, draw_mask, draw_points
-from toolshed.tools.models import Pretrained, hub_ids
-from toolshed.tools.replies import rounded, stored
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.drawing import draw_boxes, draw_mask, draw_points
+from toolshed.tools._vision.models import Pretrained, hub_ids
+from toolshed.tools._vision.replies import rounded, stored
 
 DEFAULT_MODEL = "facebook/sam2.1-hiera-small"
 

@@ -10,12 +10,12 @@ from PIL import Image
 from toolshed import images
 from toolshed.errors import BadCall
 from toolshed.geometry import Array, PointCloud
+from toolshed.sdk.base import tool_method
 from toolshed.tool_result import ToolResult
-from toolshed.tools import checks
-from toolshed.tools.base import tool_method
-from toolshed.tools.drawing import draw_lines
-from toolshed.tools.replies import rounded, stored
-from toolshed.tools.spatial_ops import SpatialOps
+from toolshed.tools._vision import checks
+from toolshed.tools._vision.drawing import draw_lines
+from toolshed.tools._vision.replies import rounded, stored
+from toolshed.tools._vision.spatial_ops import SpatialOps
 
 _CROP_FACTS = ("left", "top", "right", "bottom", "width", "height")
 _MAX_CHANNELS = 64

@@ -7,12 +7,12 @@ from typing import Annotated
 
 from PIL import Image
 
-from toolshed.codec import digest
 from toolshed.errors import BadCall
+from toolshed.sdk.base import BaseTool, tool_method
+from toolshed.sdk.spec import BY_NAME
 from toolshed.tool_result import ToolResult
-from toolshed.tool_spec import BY_NAME
-from toolshed.tools import checks
-from toolshed.tools.base import BaseTool, tool_method
+from toolshed.tools._vision import checks
+from toolshed.values.trusted import digest
 
 
 class VisualIO(BaseTool):

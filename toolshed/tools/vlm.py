@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolshed.errors import ConfigError, unknown
-from toolshed.tools.base import tool_method
-from toolshed.tools.models import Pretrained, hub_ids, in_groups, pick_device
-from toolshed.tools.prompted import Answer, PromptedPointer, Question
+from toolshed.sdk.base import tool_method
+from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups, pick_device
+from toolshed.tools._vision.prompted import Answer, PromptedPointer, Question
 
 DEFAULT_MODEL = "allenai/Molmo-7B-D-0924"
 

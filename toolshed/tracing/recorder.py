@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Self
 
+from toolshed._util.files import write_json
 from toolshed.records import RunFolder, RunWriter
-from toolshed.records.files import write_json
 from toolshed.tracing.settings import TracingSettings
 from toolshed.tracing.tracer import Delivery, open_tracer
 

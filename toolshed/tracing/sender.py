@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from toolshed._util.files import read_json
 from toolshed.errors import InputError, ToolshedError
 from toolshed.records import Record, RunFolder, redact_text
-from toolshed.records.files import read_json
 from toolshed.tracing.backend import Backend, Undelivered, readable
 from toolshed.tracing.settings import TracingSettings
 from toolshed.tracing.wandb_backend import WandbBackend

@@ -9,8 +9,8 @@ from typing import Any
 import pydantic
 import xxhash
 
+from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, require, unknown
-from toolshed.settings import parse_settings
 
 BACKENDS = ("weave", "wandb")
 

@@ -24,8 +24,8 @@ from typing import IO, Any, Self, cast
 
 import psutil
 
+from toolshed._util.files import plain, write_json
 from toolshed.records import RunFolder, redact
-from toolshed.records.files import plain, write_json
 from toolshed.tracing.settings import TracingSettings
 
 log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import require
 from toolshed.records import Record
 from toolshed.tracing.backend import NO_KEY, Backend, Undelivered, answer_of, base_url, numbers
 from toolshed.tracing.steps import Step, is_validation
+from toolshed.values.trusted import hash_bytes
 
 _COLUMNS = ("id", "status", "image", "last_tool_image", "input", "output", "reward", "calls", "seconds")
 _IMAGE_SIDE = 512

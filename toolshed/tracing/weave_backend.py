@@ -12,7 +12,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolshed.codec import hash_bytes
 from toolshed.errors import require
 from toolshed.records import Record
 from toolshed.tracing.backend import (
@@ -26,6 +25,7 @@ from toolshed.tracing.backend import (
     readable,
 )
 from toolshed.tracing.spans import Span, span_tree
+from toolshed.values.trusted import hash_bytes
 
 _IMAGE_SIDE = 1280
 _MAX_LABEL = 128

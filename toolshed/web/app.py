@@ -33,7 +33,7 @@ def create_app(site: Site) -> FastAPI:
     _add_images(app, site)
     for page in PAGES:
         app.include_router(
-            importlib.import_module(f"toolshed.web.{page}").router(site), prefix=f"/api/{page}"
+            importlib.import_module(f"toolshed.web.{page}.api").router(site), prefix=f"/api/{page}"
         )
 
     @app.get("/api/site")

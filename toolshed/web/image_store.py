@@ -10,9 +10,9 @@ from typing import TypedDict
 
 from PIL import Image
 
-from toolshed.codec import digest
 from toolshed.errors import InputError
 from toolshed.images import depth_of, to_rgb
+from toolshed.values.trusted import digest
 
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_UPLOAD_PIXELS = 50_000_000

@@ -11,7 +11,7 @@ from PIL import Image
 from toolshed.geometry import Array, valid_depth
 from toolshed.geometry.cloud import sample_rows
 from toolshed.images import to_rgb
-from toolshed.tools.drawing import draw_depth
+from toolshed.tools._vision.drawing import draw_depth
 from toolshed.web.image_store import ImageStore, Shown
 
 _SIDE = 640

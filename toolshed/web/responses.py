@@ -7,9 +7,9 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
+from toolshed._util.files import plain, to_json
 from toolshed.errors import ToolshedError
 from toolshed.records import redact_text
-from toolshed.records.files import plain, to_json
 
 #: For a URL that names its content.
 FOREVER = {"Cache-Control": "private, max-age=31536000, immutable"}

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from toolshed import BadCall, BaseTool, ToolResult, tool_method
-from toolshed.tools import checks
+from toolshed.tools._vision import checks
 
 
 class ColourPointer(BaseTool):

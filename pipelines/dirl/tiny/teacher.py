@@ -8,7 +8,7 @@ from typing import Any
 
 from toolshed.agent import Message, Provider, ToolCall
 from toolshed.scoring.coordinates import read_points
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 POINTER = "pointer.detect_one"
 

@@ -12,9 +12,9 @@ from toolshed.agent.hermes import read_call
 from toolshed.agent.messages import Finish, Message, Native, Usage
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
 from toolshed.agent.providers.base import RequestRejected
-from toolshed.codec import hash_bytes
 from toolshed.errors import ConfigError, require, unknown
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
+from toolshed.values.trusted import hash_bytes
 
 _FINISH: dict[str, Finish] = {
     "max_tokens": "length",

@@ -13,13 +13,13 @@ from typing import Any, ClassVar, get_args
 
 from PIL.Image import Image
 
-from toolshed.agent.loops import on_network_loop
+from toolshed._util.coroutines import on_network_loop
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.pictures import ImageFormat, fit, to_base64
 from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, RequestRejected, check_numbers
 from toolshed.errors import ConfigError, ToolshedError, require, unknown
 from toolshed.records import REDACTED, is_secret, redact_text
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 Json = dict[str, Any]
 

@@ -13,7 +13,8 @@ from typing import Any
 from toolshed.agent import hermes
 from toolshed.agent.messages import Message
 from toolshed.errors import ConfigError, ToolFault, ToolshedError
-from toolshed.tool_spec import Schema
+from toolshed.sdk.names import underscored
+from toolshed.sdk.spec import Schema
 
 MAX_NAME = 64
 
@@ -73,7 +74,7 @@ class Provider(ABC):
             for tool, name in zip(tools, names, strict=True)
         ]
         names |= {name: name for name in names.values()}
-        names |= {name.replace(".", "__"): name for name in names.values()}
+        names |= {underscored(name): name for name in names.values()}
 
         started_at = time.time()
         turn = await self.generate(messages, offered, options)
@@ -98,8 +99,8 @@ class Provider(ABC):
         """A function's name as this provider's API takes it."""
         if self.keep_dots_in_tool_names:
             return name or "unnamed"
-        portable = re.sub(r"[^A-Za-z0-9_-]", "_", name.replace(".", "__")) or "unnamed"
-        if len(portable) <= MAX_NAME and (portable == name.replace(".", "__") or not name):
+        portable = re.sub(r"[^A-Za-z0-9_-]", "_", underscored(name)) or "unnamed"
+        if len(portable) <= MAX_NAME and (portable == underscored(name) or not name):
             return portable
         return f"{portable[: MAX_NAME - 9]}_{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
 

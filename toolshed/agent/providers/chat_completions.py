@@ -15,7 +15,7 @@ from toolshed.agent.messages import Finish, Message, Native, Usage
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
 from toolshed.agent.providers.base import ProviderFault
 from toolshed.errors import ConfigError, unknown
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 CallStyle = Literal["native", "hermes"]
 

@@ -13,9 +13,9 @@ from toolshed.agent import hermes
 from toolshed.agent.messages import Finish, Message, Usage
 from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, check_numbers
 from toolshed.errors import ConfigError, StartError, unknown
-from toolshed.tool_spec import Schema
-from toolshed.tools.invoke import breaks_worker
-from toolshed.tools.models import Pretrained, dtype_name, pick_device
+from toolshed.sdk.invoke import breaks_worker
+from toolshed.sdk.spec import Schema
+from toolshed.tools._vision.models import Pretrained, dtype_name, pick_device
 
 _OPTIONS = ("max_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")
 

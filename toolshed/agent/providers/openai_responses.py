@@ -10,7 +10,7 @@ from toolshed.agent.hermes import read_call
 from toolshed.agent.messages import Finish, Message, Native, Usage
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
 from toolshed.agent.providers.base import ProviderFault, RequestRejected
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 
 class OpenAIProvider(ApiProvider):

@@ -12,7 +12,7 @@ from toolshed.agent import hermes
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.providers.base import Provider, check_numbers
 from toolshed.errors import ConfigError
-from toolshed.tool_spec import Schema
+from toolshed.sdk.spec import Schema
 
 Call = ToolCall | Mapping[str, Any]
 Reply = str | Message | Call | Sequence[str | Call]

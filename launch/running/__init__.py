@@ -1,0 +1,1 @@
+"""Running pipelines and servers on the machine at hand."""

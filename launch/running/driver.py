@@ -1,0 +1,150 @@
+"""Running tasks in this process: build the pipeline, give it a toolkit, collect its outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import traceback
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from submitit.core.utils import environment_variables
+
+import toolshed
+from toolshed.errors import ConfigError, StartError, ToolshedError
+from toolshed.runtime.cluster.server_record import ServerRecord
+
+from ..config.settings import Settings, as_config, pipeline_class, tool_differences
+from .gpus import split_cards
+from .sweep import Outcome, Task
+
+
+class Pipeline(Protocol):
+    """What `pipeline._target_` names.
+
+    It may also have `extra_gpus() -> int` and `use_gpus(cards)`. One that has stages offers
+    `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
+    """
+
+    def check(self) -> None: ...
+    def run(self, toolkit: Any) -> dict[str, Any]: ...
+
+
+def build_pipeline(settings: Settings) -> Pipeline:
+    pipeline: Pipeline = pipeline_class(settings)(as_config(settings))
+    return pipeline
+
+
+def extra_gpus(settings: Settings) -> int:
+    """How many whole cards the pipeline wants for itself."""
+    return int(getattr(build_pipeline(settings), "extra_gpus", lambda: 0)()) if settings["pipeline"] else 0
+
+
+def by_stage(task: Task, apart: bool) -> list[Task]:
+    """What is left of a task that has stages: as one task, or `apart` as one for each stage."""
+    pipeline: Any = build_pipeline(task.settings)
+    if not hasattr(pipeline, "stages_left"):
+        return [task]
+    left = pipeline.stages_left()
+    if not apart:
+        return [Task(task.label, task.settings | pipeline.settings_for(left))]
+    return [Task(task.label, task.settings | pipeline.settings_for([stage]), stage) for stage in left]
+
+
+def run_tasks(tasks: Sequence[Task]) -> list[Outcome]:
+    """Run tasks in turn. Those with the same tools share one warm toolkit, and one failure stops no other."""
+    groups: dict[str, list[int]] = {}
+    for number, task in enumerate(tasks):
+        groups.setdefault(repr((task.settings["tools"], task.settings["cluster"])), []).append(number)
+    outcomes: dict[int, Outcome] = {}
+    with _cards_kept_from_ray(max(extra_gpus(task.settings) for task in tasks)) as cards:
+        for numbers in groups.values():
+            try:
+                with open_toolkit(tasks[numbers[0]].settings) as toolkit:
+                    for number in numbers:
+                        if len(tasks) > 1:
+                            print(
+                                f"[{len(outcomes) + 1}/{len(tasks)}] {tasks[number].title}", file=sys.stderr
+                            )
+                        outcomes[number] = _run(tasks[number], toolkit, cards, alone=len(tasks) == 1)
+            except ToolshedError as error:
+                if len(tasks) == 1:
+                    raise
+                outcomes = {number: Outcome.failure(error) for number in numbers} | outcomes
+    return [outcomes[number] for number in range(len(tasks))]
+
+
+@contextlib.contextmanager
+def open_toolkit(settings: Settings, name: str | None = None) -> Iterator[Any]:
+    """The toolkit that the settings attach to, or a new one that stops with the block. None with no tools."""
+    cluster = settings["cluster"]
+    if not settings["tools"]:
+        yield None
+    elif cluster.get("server"):
+        yield toolshed.get_toolkit(cluster["server"])
+    elif cluster.get("router_name"):
+        yield running_toolkit(cluster)
+    else:
+        address = "local" if cluster["kind"] == "local" else cluster.get("address") or "auto"
+        name = name or f"run-{uuid.uuid4().hex[:8]}"
+        with toolshed.start_toolkit(settings["tools"], router_name=name, ray_address=address) as toolkit:
+            yield toolkit
+
+
+def running_toolkit(cluster: Settings) -> Any:
+    from toolshed.runtime.cluster.connection import connect
+
+    if cluster["address"]:
+        connect(cluster["address"])
+    return toolshed.get_toolkit(cluster["router_name"], cluster["namespace"])
+
+
+def adopt_running_tools(settings: Settings, chosen: bool) -> None:
+    """A run that attaches to running tools has those tools. `chosen`: the user has also named some."""
+    cluster = settings["cluster"]
+    if cluster.get("server") and (cluster.get("address") or cluster.get("router_name")):
+        raise ConfigError("cluster.server is found by name. Drop cluster.address and cluster.router_name.")
+    if chosen and not settings["tools"]:
+        return
+    if name := cluster.get("server"):
+        record = ServerRecord.named(name)
+        if (health := record.health()).state == "stopped":
+            raise StartError(
+                f"The server {name!r} has stopped ({health.detail}). Start it with `toolshed serve`."
+            )
+        running = record.info()["tools"]
+    elif name := cluster.get("router_name"):
+        running = {
+            key: tool["tool_config"] for key, tool in running_toolkit(cluster).get_tool_status().items()
+        }
+    else:
+        return
+    if chosen and (changes := tool_differences(running, settings["tools"])):
+        raise ConfigError(f"{name!r} runs other tools than these:\n{changes}\nDrop the tools overrides.")
+    settings["tools"] = running
+
+
+@contextlib.contextmanager
+def _cards_kept_from_ray(count: int) -> Iterator[list[str]]:
+    if not count:
+        yield []
+        return
+    for_tools, own = split_cards(count)
+    with environment_variables(CUDA_VISIBLE_DEVICES=",".join(for_tools)):
+        yield own
+
+
+def _run(task: Task, toolkit: Any, cards: list[str], alone: bool) -> Outcome:
+    try:
+        pipeline: Any = build_pipeline(task.settings)
+        if count := extra_gpus(task.settings):
+            pipeline.use_gpus(cards[:count])
+        return Outcome.of(pipeline.run(toolkit))
+    except Exception as error:
+        if alone:
+            raise
+        if not isinstance(error, ToolshedError) or os.environ.get("TOOLSHED_TRACEBACK"):
+            traceback.print_exc()
+        return Outcome.failure(error)

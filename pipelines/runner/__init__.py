@@ -1,0 +1,6 @@
+"""The runner that every pipeline is built on."""
+
+from .attempt import Attempt
+from .pipeline import Pipeline
+
+__all__ = ["Attempt", "Pipeline"]

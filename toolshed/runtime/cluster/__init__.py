@@ -1,0 +1,1 @@
+"""Starting and finding Ray clusters, and placing workers on their GPUs."""

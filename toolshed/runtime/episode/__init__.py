@@ -1,0 +1,1 @@
+"""One sample's images, variables and calls."""

@@ -1,0 +1,329 @@
+"""Everything between "the model wrote a call" and "this is its reply". Every front end goes through it."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from PIL.Image import Image
+
+from toolshed._util.event_loop import run_blocking
+from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
+from toolshed.runtime.episode.arguments import check_names, image_index, parse_arguments, takes_image_index
+from toolshed.runtime.episode.ordering import Turn, after, wait
+from toolshed.runtime.episode.variables import Variables, loaded, references, with_base_names
+from toolshed.sdk.base import BaseTool
+from toolshed.sdk.invoke import invoke
+from toolshed.sdk.names import spelled_like, underscored
+from toolshed.sdk.schema import describe
+from toolshed.sdk.spec import MethodSpec, Schema
+from toolshed.tool_result import CallInfo, Outcome, ToolResult
+
+if TYPE_CHECKING:
+    from toolshed.runtime.client import ToolkitClient
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One finished call: its arguments as the model wrote them, and the variables and images it added."""
+
+    name: str
+    arguments: Any
+    outcome: Outcome
+    text: str
+    variables: list[str]
+    images: list[int]
+    info: CallInfo
+    started_at: float
+    ended_at: float
+
+
+class Episode:
+    """One model's calls on one task, with the images and variables that they share.
+
+    Calls may be started together. The result is that of running them in the order of their starts, but
+    each waits only for those whose variable or image it uses.
+
+    Args:
+        toolkit: The tools, or None for local tools alone.
+        images: The input images, which take the first values of `image_index`.
+        variables: Variables to begin with.
+        context: Values for the hidden `_name` parameters of tools. A model cannot set those.
+        enable_variables: Whether results store variables and `$name` refers to them.
+        allowed: The functions that the model may call; by default all that are listed.
+        max_reply_chars: The length that a reply's text is cut to.
+        local_tools: Tools that run in this process.
+    """
+
+    def __init__(
+        self,
+        toolkit: ToolkitClient | None,
+        images: Sequence[Image] | None = None,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        enable_variables: bool = True,
+        allowed: Collection[str] | None = None,
+        max_reply_chars: int | None = None,
+        local_tools: Sequence[BaseTool] = (),
+    ) -> None:
+        self.toolkit = toolkit
+        self.context = dict(context or {})
+        self.enable_variables = enable_variables
+        self.allowed = allowed
+        self.max_reply_chars = max_reply_chars
+        self.variables = Variables()
+        self.calls: list[CallRecord] = []
+        self._acted = False
+        self._makers: dict[int, Turn] = {}  # the calls that stored variables, by number
+        self._failed: list[Turn] = []  # and those that may have been meant to
+        self._local = {tool.get_name(): tool for tool in local_tools}
+        self._specs = dict(toolkit.specs if toolkit else {})
+        self._specs |= {name: describe(tool) for name, tool in self._local.items()}
+        self._images: list[Any] = list(images or ())  # each an image, or the handle of a tool's
+        self._packed: dict[int, Any] = {}
+        self._returned: dict[int, tuple[ToolResult, int]] = {}
+        self._open: list[Turn] = []
+        self._numbers = itertools.count()
+        self._closed = False
+        for name, value in (variables or {}).items():
+            self.store(name, value)
+
+    def __enter__(self) -> Episode:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Episode:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the episode's images and variables, which frees them in the object store."""
+        self._closed = True
+        self._images, self._packed, self._returned, self.context = [], {}, {}, {}
+        self.variables.clear()
+
+    @property
+    def had_side_effects(self) -> bool:
+        """Whether a call may have changed the outside world, so that the sample must not be run again."""
+        return self._acted or any(turn.acting for turn in list(self._open))
+
+    @had_side_effects.setter
+    def had_side_effects(self, acted: bool) -> None:
+        self._acted = acted
+
+    @property
+    def images(self) -> list[Image]:
+        """The input images, then the tools', in the order of `image_index`."""
+        images = list(self._images)
+        for index, (result, position) in self._returned.items():
+            images[index] = result.image[position]
+        return images
+
+    @property
+    def num_images(self) -> int:
+        return len(self._images)
+
+    def add_image(self, image: Image) -> int:
+        """Add an input image, and return its `image_index`."""
+        self._images.append(image)
+        return len(self._images) - 1
+
+    def store(self, name: str, value: Any) -> None:
+        self.variables.store(name, value, next(self._numbers))
+
+    def schemas(self) -> list[Schema]:
+        """The functions to show the model, with images by index."""
+        offered = self._functions()
+        every = [schema for _, spec in sorted(self._specs.items()) for schema in spec.openai_schemas(True)]
+        return [schema for schema in every if schema["function"]["name"] in offered]
+
+    def call(self, name: str, arguments: Any = None) -> ToolResult:
+        """Answer one call of the model. `name` has a dot or `__`; `arguments` is a dict or JSON text.
+
+        Raises:
+            ToolFault: The machinery failed. That is no answer, and must not be shown or scored.
+        """
+        return run_blocking(self.acall(name, arguments))
+
+    async def acall(self, name: str, arguments: Any = None) -> ToolResult:
+        """`call` for asyncio."""
+        if self._closed:
+            raise ToolshedError("This episode is closed. Make its calls inside its `with` block.")
+        started_at = time.time()
+        turn, earlier = Turn(next(self._numbers)), list(self._open)
+        self._open.append(turn)
+        try:
+            try:
+                name, tool, method = self._function(name)
+                turn.name, turn.stores = name, method.stores
+                turn.acts_on = tool if method.side_effects and self._specs[tool].exclusive else None
+                arguments = parse_arguments(arguments)
+                turn.arguments = arguments
+                result = await self._answer(tool, method, arguments, turn, earlier)
+            except BadCall as error:
+                result = ToolResult(text=str(error), outcome="bad_call")
+            except ToolFault as error:
+                result = ToolResult(text=str(error), outcome="fault")
+            turn.outcome = result.outcome
+            if result.outcome != "fault":
+                await self._keep(result, turn, earlier)
+        finally:
+            self._open.remove(turn)
+            if turn.outcome != "ok" and turn.stores:
+                self._failed.append(turn)
+            turn.end()
+        record = name, arguments, result.outcome, result.text, turn.variables, turn.images, result.info
+        self.calls.append(CallRecord(*record, started_at, time.time()))
+        if result.outcome == "fault":
+            raise ToolFault(result.text)
+        return result
+
+    def _functions(self) -> dict[str, tuple[str, MethodSpec]]:
+        return {
+            name: (tool, method)
+            for tool, spec in self._specs.items()
+            for method in spec.listed()
+            if (name := f"{tool}.{method.name}") and (self.allowed is None or name in self.allowed)
+        }
+
+    def _function(self, given: str) -> tuple[str, str, MethodSpec]:
+        functions = self._functions()
+        for name, (tool, method) in functions.items():
+            if given in (name, underscored(name)):
+                return name, tool, method
+        raise BadCall(unknown("tool", given, [spelled_like(name, str(given)) for name in functions]))
+
+    async def _answer(
+        self, tool: str, method: MethodSpec, written: dict[str, Any], turn: Turn, earlier: list[Turn]
+    ) -> ToolResult:
+        arguments = check_names(method, written)
+        # A tool that is given all variables, as the code executor is, reads the `$` in its own text.
+        verbatim = {k: v for k, v in arguments.items() if isinstance(v, str) and "_variables" in method.names}
+        arguments = {name: value for name, value in arguments.items() if name not in verbatim}
+        used, in_text = references(arguments) if self.enable_variables else (set(), False)
+        names = with_base_names(used)
+        index = image_index(arguments.get("image")) if takes_image_index(method) else None
+        if "_images" in method.names or (index is not None and index >= len(self._images)):
+            await after(earlier, "ended")
+        elif "_variables" in method.names:
+            await after([other for other in earlier if other.stores], "stored")
+        await after([other for other in earlier if other.may_store(names)], "stored")
+        if not method.pure:  # a robot's camera must not overtake its motions either
+            await after([other for other in earlier if other.acts_on == tool], "ended")
+        if turn.acts_on:
+            self._refuse_outdated(used, turn)
+        if in_text:
+            arguments = await asyncio.to_thread(self.variables.resolve, arguments, turn.number)
+        elif self.enable_variables:
+            arguments = self.variables.resolve(arguments, turn.number)
+        if index is not None:
+            arguments["image"] = await self._image(index, remote=tool not in self._local)
+        elif takes_image_index(method) and "image" in method.required:
+            self._check_image(arguments["image"])
+        arguments |= verbatim | self._hidden_arguments(method, turn)
+        turn.acting = method.side_effects
+        try:
+            result = await self._run(tool, method, arguments)
+            if result.outcome == "bad_call" or result.side_effects is not None:
+                turn.acting = bool(result.side_effects)
+            return result
+        finally:
+            self._acted |= turn.acting
+
+    def _refuse_outdated(self, names: set[str], turn: Turn) -> None:
+        """A robot must not move to an old pose because the call that was to plan a new one failed."""
+        for name in names:
+            made = self.variables.stored_by(name, turn.number)
+            since = [
+                other for other in self._failed if made is not None and made < other.number < turn.number
+            ]
+            if any(other.was_to_renew(name, self._makers.get(made or 0)) for other in since):
+                raise BadCall(
+                    f"The last call that was to store ${name} gave none, so nothing was done. Store it "
+                    f"again, or name an earlier value, such as ${name}_1."
+                )
+
+    def _hidden_arguments(self, method: MethodSpec, turn: Turn) -> dict[str, Any]:
+        wanted = [name for name in method.names if name.startswith("_")]
+        if not wanted:
+            return {}
+        offered = self.context | {
+            "_variables": self.variables.handles(turn.number),
+            "_images": list(self._images),
+            "_allowed": None if self.allowed is None else sorted(self.allowed),
+            "_context": self.context,
+        }
+        return {name: offered[name] for name in wanted if name in offered}
+
+    async def _image(self, index: int, remote: bool) -> Any:
+        if not 0 <= index < len(self._images):
+            raise BadCall(f"There is no image {index}. {self._valid_images()}")
+        if not remote:
+            return self._images[index]
+        if index not in self._packed:
+            from toolshed.runtime.transport.payloads import pack
+
+            handle = await asyncio.to_thread(pack, self._images[index])
+            return handle if self._closed else self._packed.setdefault(index, handle)
+        return self._packed[index]
+
+    def _check_image(self, value: Any) -> None:
+        if value is None or isinstance(value, str | bool | float | list | dict):
+            raise BadCall(f"image_index must be a whole number. {self._valid_images()}")
+
+    def _valid_images(self) -> str:
+        count = len(self._images)
+        return f"Valid image_index: 0 to {count - 1}." if count else "There are no images yet."
+
+    async def _run(self, tool: str, method: MethodSpec, arguments: dict[str, Any]) -> ToolResult:
+        if tool in self._local:
+            return await asyncio.to_thread(self._run_locally, tool, method, arguments)
+        assert self.toolkit is not None
+        return await self.toolkit.acall_tool(tool, method.name, **arguments)
+
+    def _run_locally(self, tool: str, method: MethodSpec, arguments: dict[str, Any]) -> ToolResult:
+        try:
+            return invoke(self._local[tool], method.name, _opened(arguments))
+        except (Exception, SystemExit) as error:
+            return ToolResult(text=f"{type(error).__name__}: {error}", outcome="fault")
+
+    async def _keep(self, result: ToolResult, turn: Turn, earlier: list[Turn]) -> None:
+        """Take in a result's variables and images, in the order of the calls, and finish its text."""
+        variables, images = result.outputs()
+        variables = variables if self.enable_variables else {}
+        await wait(other.stored for other in earlier if other.may_store(variables))
+        if self._closed:
+            return
+        renamed = [self.variables.store(name, value, turn.number) for name, value in variables.items()]
+        turn.variables = list(variables)
+        if variables:
+            self._makers[turn.number] = turn
+        turn.stored.set_result(None)
+        if images:
+            await wait(other.ended for other in earlier)
+            for position, image in enumerate(() if self._closed else images):
+                turn.images.append(self.add_image(image))
+                self._returned[turn.images[-1]] = result, position
+            result.text += f"\nReturned as image_index {', '.join(map(str, turn.images))}."
+        if kept := ", ".join(f"${name}" for name in renamed if name):
+            result.text += f"\nEarlier values remain as {kept}."
+        limit = self.max_reply_chars
+        if limit is not None and len(result.text) > limit:
+            mark = " [cut]"[:limit]
+            result.text = result.text[: limit - len(mark)] + mark
+
+
+def _opened(value: Any) -> Any:
+    """A value with the handles inside it loaded."""
+    if type(value) is dict:
+        return {key: _opened(item) for key, item in value.items()}
+    return type(value)(map(_opened, value)) if type(value) in (list, tuple) else loaded(value)

@@ -1,0 +1,1 @@
+"""One tool's queue, cache and workers."""

@@ -1,0 +1,221 @@
+"""Large values travel as handles: they are stored once and load only where they are read."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import ray
+from PIL.Image import Image
+
+from toolshed.errors import BadCall, ToolFault, unknown
+from toolshed.runtime.transport.messages import Answer, Arguments
+from toolshed.runtime.transport.refs import GoneRef, HeldRef
+from toolshed.runtime.transport.segments import Segment, share
+from toolshed.tool_result import CallInfo, Outcome, ToolResult
+from toolshed.values.trusted import Buffer, Encoded, decode, encode, hash_bytes
+
+_LOAD_ATTEMPTS = 4
+#: Set once this process has a shortcut to a pool, and so someone to share segments with.
+has_near_pool = threading.Event()
+_lock = threading.Lock()
+_by_content: weakref.WeakValueDictionary[str, Stored] = weakref.WeakValueDictionary()
+_by_address: weakref.WeakValueDictionary[tuple[int, int], Stored] = weakref.WeakValueDictionary()
+
+
+class Stored:
+    """One buffer in the object store or in a segment, which is freed with the last reference to it.
+
+    `origin` is the pure call that made it, which can make it again.
+    """
+
+    __slots__ = ("__weakref__", "_view", "key", "origin", "ref")
+
+    def __init__(self, key: str, ref: Any, origin: Any = None) -> None:
+        self.key = key
+        self.ref = ref
+        self.origin = origin
+        self._view: memoryview | None = None
+
+    def load(self) -> memoryview:
+        for _ in range(_LOAD_ATTEMPTS):
+            if self._view is not None:
+                return self._view
+            try:
+                self._view = fetch(self.ref)
+            except ray.exceptions.RayError as error:
+                if self.origin is None:
+                    raise ToolFault(f"A value was lost and cannot be made again: {error}") from error
+                self.origin.restore_now(self)
+            else:
+                with _lock:  # so that an array read from here is passed on without a copy or a hash
+                    _by_address[_address(self._view)] = self
+        raise ToolFault("A value was lost each time that it was made again.")
+
+
+class Handle(Encoded):
+    """A value that can be passed to a tool without loading it here."""
+
+    __slots__ = ()
+    buffers: tuple[Stored, ...]
+
+    def key(self) -> str:
+        return hash_bytes(self.data, *(buffer.key.encode() for buffer in self.buffers))
+
+    def load(self) -> Any:
+        return decode(self.data, [buffer.load() for buffer in self.buffers])
+
+
+def fetch(ref: Any) -> memoryview:
+    """A reference's buffer. References other than Ray's load themselves."""
+    return memoryview(ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref.load()).toreadonly()
+
+
+def needs_ray(refs: Iterable[Any]) -> bool:
+    return any(type(ref) is not Segment for ref in refs)
+
+
+def refs_of(arguments: Arguments) -> list[Any]:
+    return [ref for _, refs in arguments.values() for ref in refs]
+
+
+def for_afar(ref: Any) -> Any:
+    """A reference that holds on any machine. A segment is copied to the object store, once."""
+    if type(ref) is not Segment:
+        return ref
+    try:
+        ref.in_ray = ref.in_ray or _put(ref.load())
+    except (ray.exceptions.RayError, MemoryError, OSError):
+        return GoneRef(ref.hex())
+    return ref.in_ray
+
+
+def arguments_for_afar(arguments: Arguments) -> Arguments:
+    return {name: (data, tuple(map(for_afar, refs))) for name, (data, refs) in arguments.items()}
+
+
+def _put(buffer: Buffer) -> Any:
+    return ray.put(storable(buffer)) if ray.is_initialized() else HeldRef(bytes(buffer))
+
+
+class _Storable:
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return memoryview, (pickle.PickleBuffer(self._buffer),)
+
+
+def storable(buffer: Buffer) -> object:
+    """A buffer in the form that Ray copies once and then maps into its readers. Bare, it is copied thrice."""
+    return _Storable(buffer)
+
+
+def pack(value: Any) -> Handle:
+    """Encode a value, storing its large buffers unless they are stored already."""
+    if isinstance(value, Handle):
+        return value
+    try:
+        data, buffers = encode(value)
+        return Handle(data, tuple(map(_store, buffers)))
+    except (ray.exceptions.RayError, MemoryError) as error:
+        raise ToolFault(f"An argument could not be stored: {error!r}") from error
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise BadCall(f"An argument cannot be sent to another process: {error}") from error
+
+
+def _store(buffer: Buffer | Stored) -> Stored:
+    if isinstance(buffer, Stored):
+        return buffer
+    with _lock:
+        stored = _by_address.get(_address(buffer))
+    if stored is not None:
+        return stored
+    key = hash_bytes(buffer)
+    with _lock:
+        stored = _by_content.get(key)
+        if stored is None:
+            segment = share(buffer) if has_near_pool.is_set() else None
+            stored = _by_content[key] = Stored(key, segment or _put(buffer))
+    return stored
+
+
+def _address(buffer: Buffer) -> tuple[int, int]:
+    return np.frombuffer(buffer, np.uint8).ctypes.data, len(buffer)
+
+
+def pack_result(result: ToolResult) -> tuple[bytes, list[Buffer]]:
+    """A result's body and its large buffers. An array that is both value and variable is listed once."""
+    buffers: list[Buffer] = []
+    places: dict[tuple[int, int], int] = {}
+    parts: dict[int, tuple[bytes, list[int]]] = {}
+
+    def part(value: Any) -> tuple[bytes, list[int]]:
+        if id(value) not in parts:
+            data, large = encode(value)
+            for buffer in large:
+                if places.setdefault(_address(buffer), len(buffers)) == len(buffers):
+                    buffers.append(buffer)
+            parts[id(value)] = data, [places[_address(buffer)] for buffer in large]
+        return parts[id(value)]
+
+    variables = {str(name): part(value) for name, value in result.variables.items()}
+    body = (
+        str(result.text),
+        result.side_effects,
+        part(result.value),
+        variables,
+        [*map(part, result.image)],
+        [*map(part, result.video)],
+    )
+    return pickle.dumps(body, 5), buffers
+
+
+class RemoteResult(ToolResult):
+    """A result whose value, images and variables load when they are first read."""
+
+    def __init__(self, outcome: Outcome, answer: Answer, info: CallInfo, origin: Any) -> None:
+        self.outcome = outcome
+        self.info = info
+        self.stored = [Stored(key, ref, origin) for key, ref, _ in answer[2]]
+        body = pickle.loads(answer[1])
+        self.text, self.side_effects, self._value, self._variables, self._images, self._videos = body
+
+    def _handle(self, part: tuple[bytes, Sequence[int]]) -> Handle:
+        return Handle(part[0], tuple(self.stored[index] for index in part[1]))
+
+    def handle(self, name: str | None = None) -> Handle:
+        if name is None:
+            return self._handle(self._value)
+        if name not in self._variables:
+            raise KeyError(unknown("variable", name, self._variables))
+        return self._handle(self._variables[name])
+
+    def outputs(self) -> tuple[dict[str, Any], list[Any]]:
+        return {name: self.handle(name) for name in self._variables}, [*map(self._handle, self._images)]
+
+    @functools.cached_property
+    def value(self) -> Any:
+        return self.handle().load()
+
+    @functools.cached_property
+    def variables(self) -> dict[str, Any]:  # type: ignore[override]
+        return {name: self.handle(name).load() for name in self._variables}
+
+    @functools.cached_property
+    def image(self) -> list[Image]:  # type: ignore[override]
+        return [self._handle(part).load() for part in self._images]
+
+    @functools.cached_property
+    def video(self) -> list[Any]:  # type: ignore[override]
+        return [self._handle(part).load() for part in self._videos]
+
+    def __reduce__(self) -> tuple[Callable[[], ToolResult], tuple[()], dict[str, Any]]:
+        """Pickle and copy as a plain result, which needs no cluster."""
+        names = "value", "text", "image", "video", "variables", "outcome", "info", "side_effects"
+        return ToolResult, (), {name: getattr(self, name) for name in names}

@@ -1,0 +1,1 @@
+"""What a tool's author uses, and what runs a tool's methods. Nothing here knows of Ray."""

@@ -1,0 +1,149 @@
+"""Dynamic batching that a tool opts into with one decorator.
+
+A pure method is written for one call. When a worker has several calls, each runs until it reaches a
+`@batched` step, the step runs once on all their items, and the calls are run again, now finding their
+results ready. Running a pure method's opening lines twice is harmless, and needs no threads.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from toolshed.values.trusted import digest
+
+if TYPE_CHECKING:
+    from toolshed.sdk.base import BaseTool
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Deferred(BaseException):
+    """Unwinds a call that waits for a batch. A tool's own `except Exception` lets it pass."""
+
+
+class _Batch:
+    """The items that the current calls wait for, and the results that they have been given."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[BatchedStep[Any, Any], dict[str, Any]] = {}
+        self.ready: dict[tuple[BatchedStep[Any, Any], str], Any] = {}
+        self.awaited: tuple[BatchedStep[Any, Any], str] | None = None  # by the call that is running
+
+
+_batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
+
+
+class BatchedStep(Generic[Item, Result]):
+    """A method defined on a list of items and called with one."""
+
+    def __init__(self, function: Callable[[Any, list[Item]], Sequence[Result]], max_size: int, keep: int):
+        self._function = function
+        self._name = function.__name__.lstrip("_")
+        self.max_size = max_size
+        self.keep = keep
+
+    def __get__(self, tool: BaseTool | None, owner: type) -> Callable[[Item], Result]:
+        return cast(Callable[[Item], Result], self) if tool is None else functools.partial(self._one, tool)
+
+    def _kept(self, tool: BaseTool) -> OrderedDict[str, Result]:
+        kept: OrderedDict[str, Result] = vars(tool).setdefault(f"_kept_{self._name}", OrderedDict())
+        return kept
+
+    def _one(self, tool: BaseTool, item: Item) -> Result:
+        key, kept, batch = digest(item), self._kept(tool), _batch.get()
+        if batch is not None and batch.awaited == (self, key):
+            batch.awaited = None
+        if key in kept:
+            kept.move_to_end(key)
+            if batch is not None:  # the batch may push it out before this call is replayed
+                batch.ready[self, key] = kept[key]
+            return kept[key]
+        # A replayed call that does not ask for the item it waited for makes a new one each time.
+        if batch is None or (batch.awaited is not None and (self, key) not in batch.ready):
+            return self.run(tool, {key: item})[key]
+        if (self, key) not in batch.ready:
+            batch.awaited = self, key
+            batch.waiting.setdefault(self, {})[key] = item
+            raise _Deferred
+        result = batch.ready[self, key]
+        if isinstance(result, Exception):
+            raise result
+        return cast(Result, result)
+
+    def run(self, tool: BaseTool, items: dict[str, Item]) -> dict[str, Result]:
+        results = dict(zip(items, self._function(tool, list(items.values())), strict=True))
+        tool.stat_counters.update({f"{self._name}_batches": 1, f"{self._name}_items": len(items)})
+        kept = self._kept(tool)
+        kept.update(results)
+        while len(kept) > self.keep:
+            kept.popitem(last=False)
+        return results
+
+
+def batched(
+    *, max_size: int = 8, keep: int = 0
+) -> Callable[[Callable[[Any, list[Item]], Sequence[Result]]], BatchedStep[Item, Result]]:
+    """Define a step on a list of items, call it with one, and let the worker fill the list.
+
+    Equal items run once. An item that differs each time that the method runs is not batched. `get_stats`
+    counts `<step>_items` and `<step>_batches`.
+
+    Args:
+        max_size: The most items in one batch.
+        keep: How many results a worker holds for later calls, such as image embeddings. The pool then
+            sends calls on one `image` to the worker that has it. Do not alter a kept result.
+    """
+    return lambda function: BatchedStep(function, max_size, keep)
+
+
+def batched_steps(tool_class: type) -> dict[str, BatchedStep[Any, Any]]:
+    return dict(inspect.getmembers(tool_class, lambda member: isinstance(member, BatchedStep)))
+
+
+def run_together(
+    tool: BaseTool, calls: Sequence[Callable[[], Result]], is_fault: Callable[[Exception], bool]
+) -> list[Result]:
+    """Run pure calls so that they share their batched steps. A fault in a step is raised."""
+    batch = _Batch()
+    results: dict[int, Result] = {}
+    awaited: dict[int, tuple[BatchedStep[Any, Any], str] | None] = {}
+    while len(results) < len(calls):
+        token = _batch.set(batch)
+        try:
+            for index, call in enumerate(calls):
+                if index not in results:
+                    batch.awaited = awaited.get(index)
+                    try:
+                        results[index] = call()
+                    except _Deferred:
+                        awaited[index] = batch.awaited
+        finally:
+            _batch.reset(token)
+        while batch.waiting:
+            step, items = batch.waiting.popitem()
+            keys = list(items)
+            for start in range(0, len(keys), step.max_size):
+                chunk = {key: items[key] for key in keys[start : start + step.max_size]}
+                for key, result in _run_or_isolate(tool, step, chunk, is_fault).items():
+                    batch.ready[step, key] = result
+    return [results[index] for index in range(len(calls))]
+
+
+def _run_or_isolate(
+    tool: BaseTool, step: BatchedStep[Any, Any], items: dict[str, Any], is_fault: Callable[[Exception], bool]
+) -> dict[str, Any]:
+    """Each item's result, or its own exception: one bad item fails alone."""
+    try:
+        return step.run(tool, items)
+    except Exception as error:
+        if is_fault(error):
+            raise
+        if len(items) == 1:
+            return dict.fromkeys(items, error)
+    return {key: _run_or_isolate(tool, step, {key: item}, is_fault)[key] for key, item in items.items()}

@@ -1,0 +1,1 @@
+"""What the real and the mock robot share."""

@@ -1,0 +1,1 @@
+"""Values as bytes: `trusted` between Toolshed's own processes, and `safe`, without pickle, for all others."""

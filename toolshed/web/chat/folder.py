@@ -1,0 +1,194 @@
+"""A saved conversation: `chat.json` and `blobs/` in a folder of its own.
+
+Every later release must open these. So the file's keys are spelled out here, not taken from the classes, and
+a change that an earlier release would misread raises `FORMAT_VERSION`.
+"""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from PIL.Image import Image
+
+from toolshed._util.files import inside, plain, read_json, replacing, to_json
+from toolshed.agent.messages import Message, Role, ToolCall
+from toolshed.datasets.sharegpt import write_sharegpt
+from toolshed.errors import InputError
+from toolshed.formats import build_training_example
+from toolshed.images import to_rgb
+from toolshed.records import Blobs
+from toolshed.runtime.episode.variables import loaded
+from toolshed.sdk.spec import Schema
+from toolshed.tool_result import CallInfo
+from toolshed.web.chat.values import Values
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Conversation:
+    """What is saved.
+
+    Attributes:
+        messages: All that happened, with the calls that faulted, which a model never sees.
+        images: By `image_index`.
+        variables: Each name's values, oldest first. They may be handles.
+        unsaved: The variables that an earlier save had to leave out.
+    """
+
+    title: str = ""
+    model: str = ""
+    system: str = ""
+    tools: Sequence[Schema] = ()
+    messages: list[Message] = field(default_factory=list)
+    images: Sequence[Image] = ()
+    variables: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    unsaved: Sequence[str] = ()
+
+
+class ChatFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # By identity, so that a cloud is fetched and hashed once.
+        self._saved: dict[int, tuple[Any, Any]] = {}
+
+    def changed_at(self) -> float | None:
+        try:
+            return (self.path / "chat.json").stat().st_mtime
+        except OSError:
+            return None
+
+    def document(self) -> dict[str, Any]:
+        document = read_json(inside(self.path, "chat.json"))
+        if (version := document.get("format_version")) != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format_version {version!r}, and this Toolshed reads {FORMAT_VERSION}. "
+                "Upgrade Toolshed to open it."
+            )
+        return document
+
+    def read(self) -> Conversation:
+        document, load = self.document(), Values(self.path).load
+        try:
+            return Conversation(
+                title=str(document["title"]),
+                model=str(document["model"]),
+                system=str(document["system"]),
+                tools=document["tools"],
+                messages=[_message(entry, load) for entry in document["messages"]],
+                images=[load(image) for image in document["images"]],
+                variables={name: list(map(load, values)) for name, values in document["variables"].items()},
+                unsaved=list(map(str, document["unsaved"])),
+            )
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            OSError,
+            EOFError,
+            RecursionError,
+        ) as error:
+            cause = str(error).rstrip(".") if isinstance(error, InputError) else repr(error)
+            raise InputError(
+                f"{self.path} is damaged: {cause}. Restore it from a copy, or delete it."
+            ) from None
+
+    def write(self, conversation: Conversation) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        values, earlier = Values(self.path), self._saved
+        now: dict[int, tuple[Any, Any]] = {}
+
+        def save(value: Any) -> Any:
+            now[id(value)] = (
+                now.get(id(value)) or earlier.get(id(value)) or (value, values.save(loaded(value)))
+            )
+            return now[id(value)][1]
+
+        variables, unsaved = {}, set(conversation.unsaved) - set(conversation.variables)
+        for name, history in conversation.variables.items():
+            try:
+                variables[name] = list(map(save, history))
+            except OSError:
+                raise
+            except Exception:  # it has no saved form, was lost with its node, or needs a tool's library
+                unsaved.add(name)
+        document = {
+            "format_version": FORMAT_VERSION,
+            **{key: getattr(conversation, key) for key in ("title", "model", "system", "tools")},
+            "messages": [message_entry(message, save) for message in conversation.messages],
+            "images": list(map(save, conversation.images)),
+            "variables": variables,
+            "unsaved": sorted(unsaved),
+        }
+        with replacing(self.path / "chat.json") as file:
+            file.write(to_json(document, indent=1))
+        self._saved = now
+
+    def as_zip(self) -> bytes:
+        """The folder, to unpack among another machine's conversations."""
+        return _zipped(self.path, self.path.name)
+
+
+def sharegpt_zip(name: str, messages: Sequence[Message], tools: Sequence[Schema]) -> bytes:
+    """The conversation up to the model's last turn, as an SFT set of one example."""
+    turns = [position for position, message in enumerate(messages) if message.role == "assistant"]
+    if not turns:
+        raise InputError("The model has not replied yet, so there is no example to export.")
+    with tempfile.TemporaryDirectory() as scratch:
+        blobs, folder = Blobs(Path(scratch)), Path(scratch) / "set"
+        example = build_training_example(
+            messages[: turns[-1] + 1], tools, lambda image: blobs.put(to_rgb(image))["blob"], task_id=name
+        )
+        write_sharegpt([example | {"images": [Path(scratch) / blob for blob in example["images"]]}], folder)
+        return _zipped(folder, f"{name}-sharegpt")
+
+
+def _zipped(folder: Path, name: str) -> bytes:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for path in sorted(filter(Path.is_file, folder.rglob("[!.]*"))):
+            member = str(path.relative_to(folder))
+            archive.write(inside(folder, member), f"{name}/{member}")
+    return file.getvalue()
+
+
+def message_entry(message: Message, image: Callable[[Image], Any]) -> dict[str, Any]:
+    """A message as the file holds it, and as the page gets it."""
+    entry: dict[str, Any] = {"role": message.role, "text": message.text}
+    entry["images"] = list(map(image, message.images))
+    if message.role == "assistant":
+        entry |= {"reasoning": message.reasoning, "calls": list(map(_call_entry, message.tool_calls))}
+    if message.call is not None:
+        entry |= {"call": _call_entry(message.call), "outcome": message.outcome}
+        entry["variables"] = list(message.variables)
+    if message.info is not None:
+        entry["served"] = {key: getattr(message.info, key) for key in ("queue_s", "run_s", "source")}
+    return entry
+
+
+def _call_entry(call: ToolCall) -> dict[str, Any]:
+    return {"id": call.id, "name": call.name, "arguments": plain(call.arguments)}
+
+
+def _message(entry: dict[str, Any], image: Callable[[Any], Image]) -> Message:
+    def call(saved: dict[str, Any]) -> ToolCall:
+        return ToolCall(str(saved["name"]), saved["arguments"], str(saved["id"]))
+
+    if entry["role"] not in get_args(Role):
+        raise ValueError("a message has an unknown role")
+    message = Message(entry["role"], entry["text"], list(map(image, entry["images"])))
+    if message.role == "assistant":
+        message.reasoning, message.tool_calls = str(entry["reasoning"]), list(map(call, entry["calls"]))
+    if message.role == "tool":
+        message.call, message.outcome = call(entry["call"]), entry["outcome"]
+        message.variables = tuple(entry["variables"])
+    if served := entry.get("served"):
+        message.info = CallInfo(served["queue_s"], served["run_s"], served["source"])
+    return message

@@ -1,0 +1,173 @@
+"""One open conversation. A turn runs by itself, so a reload or a broken tunnel loses nothing."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from PIL.Image import Image
+
+from toolshed.agent.messages import Message, valid_text
+from toolshed.agent.providers import Provider, ProviderFault
+from toolshed.agent.rollout import Rollout
+from toolshed.agent.tool_agent import SESSION_LIMITS
+from toolshed.errors import ConfigError, ToolshedError
+from toolshed.prompts import COORDINATE_CONVENTIONS_PROMPT
+from toolshed.prompts.variables import variable_prompt_for
+from toolshed.runtime.episode.episode import Episode
+from toolshed.web.chat.folder import ChatFolder, Conversation
+from toolshed.web.responses import explain
+
+if TYPE_CHECKING:
+    from toolshed.runtime.client import ToolkitClient
+
+log = logging.getLogger(__name__)
+
+SYSTEM_PROMPT = f"""\
+You help with questions about images and the scenes in them. Where a tool can measure something, measure it \
+instead of estimating it, and check what the tool returns against the image. Answer briefly.
+
+{COORDINATE_CONVENTIONS_PROMPT}"""
+
+_ENDINGS = {
+    "max_turns": "The model has used its turns for this message.",
+    "max_tokens": "The reply was cut off at the model's limit of tokens.",
+    "max_total_pixels": "The conversation holds more images than the model may see. Start a new one.",
+    "context_full": "The conversation no longer fits the model's context. Start a new one.",
+    "refusal": "The model refused to go on.",
+}
+
+
+class Chat:
+    """Use it on the server's loop only.
+
+    Attributes:
+        provider: The model that is answering, or None between turns.
+        ending: How the last turn ended, if not with an answer: its `text`, and whether it `is_error`.
+        changed: Set, and replaced, whenever there is something new to show.
+    """
+
+    def __init__(self, folder: ChatFolder, conversation: Conversation, toolkit: ToolkitClient | None) -> None:
+        self.folder, self.saved_at = folder, folder.changed_at()
+        self.episode = Episode(toolkit, conversation.images)
+        for name, history in conversation.variables.items():
+            for value in history:
+                self.episode.store(name, value)
+        self.conversation = conversation
+        self.provider: Provider | None = None
+        self.ending: dict[str, Any] | None = None
+        self.changed = asyncio.Event()
+        self._turn: asyncio.Task[None] | None = None
+        self._rollout: asyncio.Task[Any] | None = None
+        self._is_stopped = False
+
+    def ask(
+        self, provider: Provider, text: str, images: Sequence[Image], system: str, max_turns: int
+    ) -> None:
+        """Add a message and start the answer. With neither text nor images, carry on from the last one."""
+        said = self.conversation
+        if self.provider is not None:
+            raise ConfigError("The model is still answering. Wait for it, or stop it.")
+        if text.strip() or images:
+            for image in images:
+                self.episode.add_image(image)
+                self.episode.store("input_image", image)
+            said.messages.append(Message("user", text, list(images)))
+            said.title = said.title or valid_text(" ".join(text.split())[:80])
+        elif not self.awaits_answer():
+            raise ConfigError("There is nothing to answer. Write a message first.")
+        said.tools = self.episode.schemas()
+        said.system = "\n\n".join(filter(None, [system.strip(), variable_prompt_for(said.tools)]))
+        self.provider, self.ending, self._is_stopped = provider, None, False
+        self._turn = asyncio.create_task(self._answer(provider, max_turns))
+        self._announce()
+
+    async def stop(self) -> None:
+        """End the turn, and return once it is saved."""
+        self._is_stopped = True
+        if self._rollout is not None:
+            self._rollout.cancel()
+        if self._turn is not None:
+            await asyncio.wait([self._turn])
+
+    def awaits_answer(self) -> bool:
+        return self.history()[-1].role in ("user", "tool")
+
+    def history(self) -> list[Message]:
+        """The messages as a model gets them: replies in their calls' order, and no call that faulted."""
+        messages, history = self.conversation.messages, [Message("system", self.conversation.system)]
+        for position, message in enumerate(messages):
+            if message.tool_calls:
+                replies = itertools.takewhile(lambda later: later.role == "tool", messages[position + 1 :])
+                answers = {each.call.id: each for each in replies if each.call and each.outcome != "fault"}
+                if len(answers) < len(message.tool_calls):  # the fault may be what made a call bad
+                    answers = {key: each for key, each in answers.items() if each.outcome != "bad_call"}
+                    calls = [call for call in message.tool_calls if call.id in answers]
+                    message = dataclasses.replace(message, tool_calls=calls, native=None)
+                history += [message, *(answers[call.id] for call in message.tool_calls)] if answers else []
+            elif message.role != "tool":
+                history.append(message)
+        return history
+
+    async def _answer(self, provider: Provider, max_turns: int) -> None:
+        limits = dataclasses.replace(SESSION_LIMITS, max_turns=max_turns)
+        rollout = Rollout(provider, self.episode, self.history(), limits, on_message=self._add)
+        try:
+            await self._save(provider)
+            if self._is_stopped:
+                raise asyncio.CancelledError
+            self._rollout = asyncio.create_task(rollout.run())
+            if text := _ENDINGS.get((await self._rollout).stop_reason):
+                self.ending = {"text": text, "is_error": False}
+        except asyncio.CancelledError:
+            self.ending = {"text": "Stopped.", "is_error": False}
+        except Exception as error:
+            if not isinstance(error, ToolshedError):
+                log.exception("A turn of the chat failed")
+            advice = "\nCheck that the model's server runs, and its address in the settings."
+            self.ending = {
+                "text": explain(error) + advice * isinstance(error, ProviderFault),
+                "is_error": True,
+            }
+        finally:
+            self.conversation.messages += rollout.trajectory.unanswered
+            await self._save(provider)
+            self.provider = self._rollout = None
+            self._announce()
+
+    async def _save(self, provider: Provider) -> None:
+        said, variables = self.conversation, self.episode.variables
+        said.model = provider.model or provider.name
+        names = set(variables)
+
+        def history(name: str) -> list[Any]:
+            earlier = itertools.takewhile(names.__contains__, (f"{name}_{n}" for n in itertools.count(1)))
+            return [variables.handle(each) for each in (*earlier, name)]
+
+        said.variables = {
+            name: history(name) for name in variables if variables.stored_by(name, math.inf) is not None
+        }
+
+        def write() -> None:
+            said.images = self.episode.images
+            self.folder.write(said)
+
+        try:
+            await asyncio.to_thread(write)
+        except (OSError, ToolshedError) as error:
+            text = f"The conversation is not saved ({error}). Mend that; the next message tries again."
+            self.ending = {"text": text, "is_error": True}
+        self.saved_at = self.folder.changed_at()
+
+    def _add(self, message: Message) -> None:
+        self.conversation.messages.append(message)
+        self._announce()
+
+    def _announce(self) -> None:
+        changed, self.changed = self.changed, asyncio.Event()
+        changed.set()
