@@ -6,7 +6,7 @@ import json
 import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,9 @@ class Question:
     truth: str
     pictures: tuple[Picture, ...]
     system: str | None = None
+    #: Letter to text, from the table's columns. Empty when the options stand only in the question's text.
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the row's `extra_info`
 
     def fingerprint(self) -> str:
         """Equal for two rows only if they ask the same thing of the same images."""
@@ -109,6 +112,8 @@ class RowReader:
             truth=truth,
             pictures=pictures,
             system=system or str(self._cell(row, "system") or "") or None,
+            options=dict(zip(string.ascii_uppercase, choices, strict=False)),
+            extra={key: value for key, value in extra.items() if value is not None},
         )
 
     def _cell(self, row: Row, key: str) -> Any:
