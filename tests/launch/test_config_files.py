@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from toolshed import load_tool_configs
+from toolshed._util.documents import decode_text, lenient_json
 from toolshed.errors import ConfigError, InputError
 from toolshed.launch.config.compose import Composer
 from toolshed.tools_yaml import build_tools_yaml
@@ -36,6 +37,7 @@ def test_json_as_people_save_it(data, tmp_path):
     [
         ("a.json", '// note\n{"sam2": {\n"num_actors" 1}}', "line 3, column 14"),
         ("a.json", '{"sam2": {}, "sam2": {}}', "'sam2' is there twice"),
+        ("a.json", r'{"sam2": {"args": {"model_id": "C:\data\sam"}},}', "each backslash twice"),
         ("a.json", "[]", "names no tools"),
         ("a.json", "", "is empty"),
         ("a.json", "[" * 100_000, "more than 64 deep"),
@@ -51,12 +53,22 @@ def test_json_as_people_save_it(data, tmp_path):
         ("a.yaml", "sam2: [\n", "not YAML at line 2"),
         ("a.yaml", "sam2: ${absent}", "absent"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_files_are_refused_with_the_cause(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
         load_tool_configs(tmp_path / name)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.text('a1 ,\n"é°“€×\xa0'), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]))
+def test_short_text_keeps_its_letters_in_every_encoding(text, encoding):
+    assert decode_text(f"q,a Tür {text}".encode(encoding)) == f"q,a Tür {text}"
+
+
+def test_lenient_json_keeps_emoji_and_quoted_comment_marks():
+    assert lenient_json("{a: '# \\ud83d\\ude00', # it's\n}") == {"a": "# 😀"}
 
 
 values = st.recursive(

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import charset_normalizer
+import json5
 import yaml
 
 from toolshed.errors import InputError
@@ -23,9 +27,11 @@ MAX_DEPTH = 64
 MAX_VALUES = 100_000  # of a YAML file, with its aliases expanded
 
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z)|[^\S\n ]", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_TOKEN = re.compile(
+    r"""(?P<string>"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)|//.*|/\*(?s:.*?)(?:\*/|\Z)"""
+    r"|(?P<hash_comment>#.*)|(?P<open>[\[{])|(?P<close>[\]}])"
+)
+_KNOWN_ESCAPES = re.compile(r"""(?:[^\\]|\\["'\\/bfnrtu])*+""")
 
 
 def read_document(path: str | os.PathLike[str], what: str = "file", *, max_bytes: int = MAX_BYTES) -> Any:
@@ -49,11 +55,13 @@ def read_document(path: str | os.PathLike[str], what: str = "file", *, max_bytes
 
 def parse_document(data: bytes | str, *, is_json: bool) -> Any:
     """The same for an upload, whose size the caller has limited. The error is a clause: "it is empty"."""
-    text = unfenced(re.sub(r"\r\n?", "\n", _decode(data)).strip("\ufeff\x00\x1a"))
+    text = unfenced(
+        re.sub(r"\r\n?", "\n", data if isinstance(data, str) else decode_text(data)).strip("\ufeff\x00\x1a")
+    )
     if not text.strip():
         raise InputError("it is empty")
     try:
-        return _parse_json(text) if is_json else _parse_yaml(text)
+        return lenient_json(text) if is_json else _parse_yaml(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         near = error.doc[error.pos : error.pos + 12].partition("\n")[0]
@@ -79,23 +87,41 @@ def is_note(key: object) -> bool:
     return bool(re.fullmatch(r"(_|//|#|\$).*|comments?|description|notes?", str(key)))
 
 
-def _decode(data: bytes | str) -> str:
-    if isinstance(data, str):
-        return data
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what older Windows editors write
+def text_encoding(data: bytes) -> str:
+    """The encoding of a text file: Unicode if the bytes are valid as that, else what Western Windows writes.
+
+    Left to choose among all encodings, charset-normalizer takes short UTF-8 files for UTF-16.
+    """
+    order = [json.detect_encoding(data).replace("-sig", "").replace("-", "_"), "cp1252", "latin_1"]
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=order, threshold=math.inf, preemptive_behaviour=False
+    )
+    return min((name for match in matches for name in match.could_be_from_charset), key=order.index)
 
 
-def _parse_json(text: str) -> Any:
-    for pattern in (_COMMENT, _TRAILING_COMMA):  # blanked, so that errors keep their line and column
-        text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+def decode_text(data: bytes) -> str:
+    """A text file's bytes as text, without a byte-order mark."""
+    return data.decode(text_encoding(data)).removeprefix("\ufeff")
+
+
+def lenient_json(text: str) -> Any:
+    """JSON as people write it: with comments, trailing commas or single quotes. Raises `ValueError`."""
     depth = 0
-    for token in re.finditer(rf"{_STRING}|([\[{{])|([\]}}])", text):
-        if (depth := depth + bool(token[1]) - bool(token[2])) > MAX_DEPTH:
+    for token in _TOKEN.finditer(text):
+        if (depth := depth + bool(token["open"]) - bool(token["close"])) > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
-    return json.loads(text, object_pairs_hook=_mapping)
+        if not _KNOWN_ESCAPES.fullmatch(token["string"] or ""):  # JSON5 would read C:\data as C:data
+            raise json.JSONDecodeError("write each backslash twice", text, token.start())
+    with contextlib.suppress(json.JSONDecodeError):  # json5 is a thousand times slower
+        return json.loads(text, object_pairs_hook=_mapping)
+    text = _TOKEN.sub(lambda token: "" if token["hash_comment"] else token[0], text)  # JSON5 has no #
+    try:
+        value, error, position = json5.parse(text, object_pairs_hook=_mapping)
+    except RecursionError:
+        raise ValueError("it is nested too deep for JSON with comments; take them out") from None
+    if error:
+        raise json.JSONDecodeError(re.sub(r"^<string>:\d+ | at column \d+$", "", error), text, position)
+    return json.loads(json.dumps(value))  # joins the two escapes of an emoji, which json5 leaves apart
 
 
 def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
