@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from toolshed.geometry.camera import Array, Camera
 
-#: Depth at or past this many metres counts as a hole, as does zero, a negative or NaN.
+#: Point clouds end at this many metres, since sky and horizon would swamp what is fitted to them.
 MAX_DEPTH = 100.0
 
 
@@ -54,12 +54,12 @@ def _is_all(key: Any) -> bool:
 
 
 def valid_depth(depth: Array) -> Array:
-    """Where a depth map has a reading."""
-    return (depth > 0) & (depth < MAX_DEPTH)
+    """Where a depth map has a reading, however far. Zero, negatives, NaN and infinity are holes."""
+    return (depth > 0) & (depth < np.inf)
 
 
 def cloud_from_depth(depth: Array, camera: Camera) -> PointCloud:
-    """One float32 point for each pixel that has a reading, in row order."""
+    """One float32 point for each pixel that has a reading nearer than `MAX_DEPTH`, in row order."""
     if depth.shape != (camera.height, camera.width):
         raise ValueError(f"The depth map's shape is {depth.shape}, but the camera's size is {camera.size}.")
     z = np.asarray(depth, dtype=np.float32)
@@ -68,7 +68,7 @@ def cloud_from_depth(depth: Array, camera: Camera) -> PointCloud:
         points[..., 0] = z * ((np.arange(camera.width) - camera.cx) / camera.fx).astype(np.float32)
         points[..., 1] = z * ((np.arange(camera.height) - camera.cy) / camera.fy).astype(np.float32)[:, None]
     points[..., 2] = z
-    pixels = np.flatnonzero(valid_depth(z)).astype(np.int32)
+    pixels = np.flatnonzero((z > 0) & (z < MAX_DEPTH)).astype(np.int32)
     rows = points.reshape(-1, 3)
     return PointCloud(rows if len(pixels) == z.size else rows.take(pixels, axis=0), camera, pixels)
 
