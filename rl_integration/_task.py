@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from PIL.Image import Image
 
@@ -13,7 +13,8 @@ from toolshed.agent import Message
 from toolshed.agent.messages import IMAGE_MARK
 from toolshed.datasets.pictures import load_picture
 from toolshed.errors import InputError
-from toolshed.scoring import detect_task
+from toolshed.grading import record_input
+from toolshed.scoring import ScoringSettings, detect_task
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,13 @@ class Task:
     Args:
         messages: The prompt, with its images at full size and without the tools' schemas.
         truth: The ground truth. Without one, the rollout is not scored.
-        task: Its scorer, of `toolshed.scoring.TASKS`. By default the truth's shape decides.
+        task: Its scorer. By default the settings and the truth's shape decide.
         step: The training step.
         group: What the rollouts of one prompt share within a step.
         functions: The functions that it may call; by default all.
         about: More entries for its record's `input`.
+        extra: The row's `extra_info`.
+        options: The text of each option, by letter. By default they are read from the question.
     """
 
     messages: Sequence[Message]
@@ -37,6 +40,8 @@ class Task:
     group: str = ""
     functions: Collection[str] | None = None
     about: Mapping[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def question(self) -> str:
@@ -45,6 +50,42 @@ class Task:
     @property
     def images(self) -> list[Image]:
         return [image for message in self.messages for image in message.images]
+
+    def with_truth(
+        self, settings: ScoringSettings, truth: Any, source: str = "", extra: Mapping[str, Any] | None = None
+    ) -> Self:
+        """With the truth, `data_source` and `extra_info` of a row in verl's layout, and the row's scorer.
+
+        Raises:
+            InputError: The row cannot be scored, as evaluation would have found before its run.
+        """
+        extra = {key: value for key, value in (extra or self.extra).items() if value is not None}
+        named = {"task": self.task} if self.task else {}
+        scorer = settings.choose(truth, source, {"question": self.question} | extra | named)
+        settings.check_truth(scorer, truth)
+        return replace(self, truth=truth, task=scorer, extra=extra, options=self.options or _options(extra))
+
+    def record_input(self, settings: ScoringSettings, max_image_pixels: int | None) -> dict[str, Any]:
+        """The `input` of its record, which is what `Grader.grade` scores against."""
+        chosen = self.task if self.task or self.truth is None else self.with_truth(settings, self.truth).task
+        word = str(self.extra.get("task") or "").strip()
+        asked = record_input(
+            chosen,
+            self.question,
+            self.truth,
+            options=self.options,
+            extra=self.extra,
+            task_word=None if settings.task or settings.scorer_named(word) else word,
+            images=self.images,
+            max_image_pixels=max_image_pixels,
+        )
+        return asked | dict(self.about)
+
+
+def _options(extra: Mapping[str, Any]) -> dict[str, str]:
+    """As `toolshed make-rl-data` writes them: a list of texts, the first for A, with null for a gap."""
+    texts = extra.get("option_texts")
+    return {} if texts is None else {chr(ord("A") + place): text for place, text in enumerate(texts) if text}
 
 
 def scorer_for(truth: Any, question: str, source: str = "", extra: Mapping[str, Any] | None = None) -> str:

@@ -1,14 +1,19 @@
 """Rewards and metrics for spatial questions: pure functions, shared by evaluation and RL."""
 
 from .answers import final_answer
+from .context import Context, Sample
+from .settings import ScoringSettings
 from .statistics import Estimate, estimate_difference, estimate_mean, pass_at_k
 from .tasks import TASKS, VARIANTS, Scores, detect_task, passed, read_prediction, read_truth, score
 
 __all__ = [
     "TASKS",
     "VARIANTS",
+    "Context",
     "Estimate",
+    "Sample",
     "Scores",
+    "ScoringSettings",
     "detect_task",
     "estimate_difference",
     "estimate_mean",

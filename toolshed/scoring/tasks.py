@@ -11,6 +11,7 @@ from toolshed.errors import ConfigError, InputError, unknown
 
 from . import grasp, regions
 from .answers import MAX_ANSWER_CHARS, final_answer, read_choice, read_yes_no
+from .context import Context
 from .coordinates import read_boxes, read_grasp, read_points
 
 Scores = dict[str, float]
@@ -32,7 +33,13 @@ _ASKS_FOR_BOX = re.compile(r"bounding[ _-]?box|\bbbox", re.I)
 _ASKS_FOR_POSE = re.compile(r"\bpose\b|\bcuboid|\b3d (?:bounding )?box|\b(?:8|eight) (?:\w+ )?corners", re.I)
 
 
-def score(task: str, response: str | None, ground_truth: Any, variant: str = "corrected") -> Scores:
+def score(
+    task: str,
+    response: str | None,
+    ground_truth: Any,
+    variant: str = "corrected",
+    context: Context | None = None,
+) -> Scores:
     """Score a model's reply.
 
     Returns `reward` (0 to 1, higher is better), `readable`, and the task's own metrics. No reply makes
@@ -69,10 +76,17 @@ def score(task: str, response: str | None, ground_truth: Any, variant: str = "co
 
 def passed(scores: Mapping[str, float]) -> bool:
     """Right or wrong, for pass@k and for flips: a hit, a successful grasp, or an overlap above a half."""
-    return bool(scores.get("correct", scores.get("success", scores["reward"] > 0.5)))
+    verdicts = (scores[key] for key in ("passed", "correct", "success") if key in scores)
+    return next(verdicts, scores["reward"]) > 0.5
 
 
-def read_prediction(task: str, response: str | None, variant: str = "corrected", truth: Any = None) -> Any:
+def read_prediction(
+    task: str,
+    response: str | None,
+    variant: str = "corrected",
+    truth: Any = None,
+    context: Context | None = None,
+) -> Any:
     """What a reply answers: a letter, a bool, a point, or lists of points. None if it is unreadable."""
     _check("task", task, TASKS)
     _check("variant", variant, VARIANTS)
@@ -85,7 +99,7 @@ def read_prediction(task: str, response: str | None, variant: str = "corrected",
     return _read(task, answer)
 
 
-def read_truth(task: str, ground_truth: Any) -> Any:
+def read_truth(task: str, ground_truth: Any, context: Context | None = None) -> Any:
     """A ground truth (text, or the lists that the text would spell) as data. A mask is a bool array."""
     _check("task", task, TASKS)
     text = _as_text(ground_truth)

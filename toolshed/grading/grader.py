@@ -1,0 +1,134 @@
+"""Score a record, whoever made it."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+from PIL.Image import Image
+
+from toolshed._util.files import plain
+from toolshed.agent.pictures import fitted_size
+from toolshed.errors import ConfigError, unknown
+from toolshed.scoring import TASKS, Context, Sample, Scores, ScoringSettings, final_answer, passed, score
+from toolshed.scoring.answers import scored_response
+from toolshed.scoring.settings import JUDGE
+
+from .functions import UserScorer
+from .judge import Judge
+
+#: Settings that are copied into a record's `input`, so that a report can draw it without the run's config.
+_RECORDED_SETTINGS = ("answer_points", "truth_points", "tolerance")
+
+
+def record_input(
+    task: str | None,
+    question: str,
+    truth: Any,
+    *,
+    options: Mapping[str, str] | None = None,
+    extra: Mapping[str, Any] | None = None,
+    task_word: str | None = None,
+    images: Sequence[Image] = (),
+    max_image_pixels: int | None = None,
+) -> dict[str, Any]:
+    """The entries of a record's `input` that scoring needs.
+
+    Args:
+        task: The scorer, from `ScoringSettings.choose`.
+        question: The question's text.
+        truth: The ground truth.
+        options: The text of each option, by letter.
+        extra: The row's `extra_info`.
+        task_word: What the row's `task` says, if that names no scorer.
+        images: The question's images, at full size.
+        max_image_pixels: The limit to which they were scaled down for the model.
+    """
+    size = images[0].size if images else None
+    shown = size and fitted_size(size, max_image_pixels)
+    optional = {
+        "options": dict(options or {}),
+        # Parquet gives every row the keys of all rows, with nulls. Without them, all formats agree.
+        "extra": plain({key: value for key, value in (extra or {}).items() if value is not None}),
+        "task_word": task_word,
+        "image_size": size and list(size),
+        "shown_size": list(shown) if shown and shown != size else None,
+    }
+    asked = {"task": task, "question": question, "ground_truth": truth}
+    return asked | {key: value for key, value in optional.items() if value}
+
+
+class Grader:
+    """The scorers of one run. Making it imports users' functions and checks the judge's settings."""
+
+    def __init__(self, settings: ScoringSettings | None = None) -> None:
+        self.settings = settings = settings or ScoringSettings()
+        paths = [*settings.scorers.values(), settings.function_path(settings.task or "")]
+        self._functions = {path: UserScorer(path) for path in paths if path}
+        self._judge = Judge(settings.judge, settings.judge_prompt) if settings.judge else None
+
+    async def grade(
+        self, record: MutableMapping[str, Any], variant: str = "corrected", also_published: bool = False
+    ) -> Scores:
+        """Fill in the record's `output` and `scores`, and return the scores.
+
+        Args:
+            record: It needs `input` (see `record_input`), `turns`, `calls` and `stop_reason`, and may have
+                `facts`.
+            variant: Which variant of a built-in scorer gives `scores`.
+            also_published: Whether to fill in `published_scores` too.
+
+        Raises:
+            ScorerFault: A user's scorer raised, or the judge gave no verdict. It is a `ToolFault`.
+            InvalidScore: A user's scorer returned no reward from 0 to 1.
+        """
+        asked = record["input"]
+        for key in _RECORDED_SETTINGS:
+            asked.pop(key, None)
+            if (value := getattr(self.settings, key)) is not None:
+                asked[key] = value
+        turns = [turn["text"] for turn in record["turns"]]
+        response = scored_response(turns, record["stop_reason"] == "answered")
+        record["output"] = output = {"response": response, "answer": final_answer(response)}
+        variants = {"scores": variant} | ({"published_scores": "published"} if also_published else {})
+        if asked["task"] in TASKS:
+            given = asked["task"], response, asked["ground_truth"]
+            found = await asyncio.to_thread(
+                lambda: {key: score(*given, name, Context.of(asked)) for key, name in variants.items()}
+            )
+        else:
+            result = await self._scorer(asked["task"]).score(_sample(record))
+            found = dict.fromkeys(variants, result.scores)
+            record["output"] = output | ({"details": result.details} if result.details else {})
+        for key, scores in found.items():
+            record[key] = scores | {"passed": passed(scores)}
+        return dict(record["scores"])
+
+    def close(self) -> None:
+        """Free the judge's connections or weights."""
+        if self._judge:
+            self._judge.close()
+
+    def _scorer(self, task: str) -> UserScorer | Judge:
+        if task == JUDGE and self._judge:
+            return self._judge
+        if path := self.settings.function_path(task):
+            return self._functions[path]
+        raise ConfigError(unknown("scorer", task, [*TASKS, *self.settings.scorers]))
+
+
+def _sample(record: Mapping[str, Any]) -> Sample:
+    """Its parts are copies in JSON's types, so a scorer sees the same in a run as in `toolshed score`."""
+    asked = record["input"]
+    return Sample(
+        answer=record["output"]["answer"],
+        response=record["output"]["response"],
+        truth=str(plain(asked["ground_truth"])),
+        question=asked["question"].replace("<image>", "").strip(),
+        extra=copy.deepcopy(asked.get("extra", {})),
+        calls=plain(record["calls"]),
+        options=dict(asked.get("options", {})),
+        facts=plain(record.get("facts") or {}),
+    )
