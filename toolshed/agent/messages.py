@@ -80,6 +80,9 @@ class Message:
     variables: tuple[str, ...] = ()
     info: CallInfo | None = None
 
+    # An assistant's turn as the model wrote it, before its calls were read or a stop string cut it.
+    raw: str = field(default="", repr=False, compare=False)
+
     # Images as they were last encoded, so that later turns do not encode them again.
     encoded: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
