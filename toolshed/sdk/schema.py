@@ -8,7 +8,7 @@ import re
 import types
 import typing
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -19,6 +19,8 @@ from toolshed.errors import ConfigError, unknown
 from toolshed.sdk.base import BaseTool, method_options
 from toolshed.sdk.batching import batched_steps
 from toolshed.sdk.spec import BY_NAME, MethodSpec, Schema, ToolSpec
+from toolshed.sdk.tool_args import checked_args
+from toolshed.sdk.validation import parameter_types
 from toolshed.sdk.wording import MethodWording
 
 _BLOCK = re.compile(r"\[\[if:(text|image|vars)\]\](.*?)\[\[/if:\1\]\]", re.DOTALL)
@@ -70,22 +72,9 @@ def describe(tool: BaseTool) -> ToolSpec:
 def describe_class(tool_class: type[BaseTool], args: Mapping[str, Any] | None = None) -> ToolSpec:
     """Describe a tool without running its constructor, and so without loading weights."""
     blank = tool_class.__new__(tool_class)
-    BaseTool.__init__(blank, **{key: value for key, value in (args or {}).items() if key in _BASE_OPTIONS})
+    options = {key: value for key, value in (args or {}).items() if key in _BASE_OPTIONS}
+    BaseTool.__init__(blank, **checked_args(BaseTool, options))
     return describe(blank)
-
-
-def parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
-    """Each parameter's type. One that is missing or cannot be resolved is `Any`."""
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    resolved = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
-        try:
-            hint = typing.get_type_hints(holder, namespace, include_extras=True)[name]
-        except (NameError, AttributeError, TypeError, SyntaxError):
-            hint = Any
-        resolved[name] = Any if hint is Parameter.empty else hint
-    return resolved
 
 
 def _docstring(tool: BaseTool, text: str | None) -> str:

@@ -15,9 +15,22 @@ import pydantic
 from PIL import Image
 
 from toolshed.errors import BadCall
-from toolshed.sdk.schema import parameter_types
 
 _CONFIG = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+
+
+def parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each parameter's type. One that is missing or cannot be resolved is `Any`."""
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    resolved = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
+        try:
+            hint = typing.get_type_hints(holder, namespace, include_extras=True)[name]
+        except (NameError, AttributeError, TypeError, SyntaxError):
+            hint = Any
+        resolved[name] = Any if hint is parameter.empty else hint
+    return resolved
 
 
 class Validator:

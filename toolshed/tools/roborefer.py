@@ -38,7 +38,7 @@ class RoboreferTool(PromptedPointer):
     def __init__(
         self,
         model_path: str = DEFAULT_MODEL,
-        precision: str = "fp16",
+        precision: str | None = "fp16",
         dtype: str | None = None,
         prompts: Mapping[str, str] | None = None,
         max_new_tokens: int = 512,
