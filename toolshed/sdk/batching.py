@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from cachetools import LRUCache
 
 from toolshed.values.trusted import digest
 
@@ -33,7 +34,7 @@ class _Batch:
     def __init__(self) -> None:
         self.waiting: dict[BatchedStep[Any, Any], dict[str, Any]] = {}
         self.ready: dict[tuple[BatchedStep[Any, Any], str], Any] = {}
-        self.awaited: tuple[BatchedStep[Any, Any], str] | None = None  # by the call that is running
+        self.awaited: tuple[BatchedStep[Any, Any], str] | None = None  # what the running call last waited for
 
 
 _batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
@@ -51,20 +52,23 @@ class BatchedStep(Generic[Item, Result]):
     def __get__(self, tool: BaseTool | None, owner: type) -> Callable[[Item], Result]:
         return cast(Callable[[Item], Result], self) if tool is None else functools.partial(self._one, tool)
 
-    def _kept(self, tool: BaseTool) -> OrderedDict[str, Result]:
-        kept: OrderedDict[str, Result] = vars(tool).setdefault(f"_kept_{self._name}", OrderedDict())
-        return kept
+    def _kept(self, tool: BaseTool) -> LRUCache[str, Result]:
+        """This step's latest results on one tool instance, by their items' hashes."""
+        name = f"_kept_{self._name}"
+        if name not in vars(tool):
+            vars(tool)[name] = LRUCache(self.keep)
+        return cast("LRUCache[str, Result]", vars(tool)[name])
 
     def _one(self, tool: BaseTool, item: Item) -> Result:
         key, kept, batch = digest(item), self._kept(tool), _batch.get()
         if batch is not None and batch.awaited == (self, key):
             batch.awaited = None
         if key in kept:
-            kept.move_to_end(key)
-            if batch is not None:  # the batch may push it out before this call is replayed
+            if batch is not None:  # it may leave the cache before this call runs again
                 batch.ready[self, key] = kept[key]
             return kept[key]
-        # A replayed call that does not ask for the item it waited for makes a new one each time.
+        # If a call runs again and asks for another item than it waited for, its item differs each time (it
+        # may hold a timestamp). Waiting again would never end, so that item runs alone.
         if batch is None or (batch.awaited is not None and (self, key) not in batch.ready):
             return self.run(tool, {key: item})[key]
         if (self, key) not in batch.ready:
@@ -79,10 +83,8 @@ class BatchedStep(Generic[Item, Result]):
     def run(self, tool: BaseTool, items: dict[str, Item]) -> dict[str, Result]:
         results = dict(zip(items, self._function(tool, list(items.values())), strict=True))
         tool.stat_counters.update({f"{self._name}_batches": 1, f"{self._name}_items": len(items)})
-        kept = self._kept(tool)
-        kept.update(results)
-        while len(kept) > self.keep:
-            kept.popitem(last=False)
+        if self.keep:
+            self._kept(tool).update(results)
         return results
 
 
