@@ -42,6 +42,7 @@ class Turn(TypedDict):
     text: str
     started_at: float
     ended_at: float
+    raw: NotRequired[str]  # what the model wrote, before it was cut or parsed; absent if that is `text`
     reasoning: NotRequired[str]
     model: NotRequired[str]
     usage: NotRequired[Usage]
