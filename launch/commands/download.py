@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
-from toolshed.errors import ConfigError, require
+from toolshed.errors import require
 from toolshed.runtime.tool_sets import load_tool_configs
-from toolshed.tool_manifest import get_tool_class
 
 from ..config.compose import Composer
+from ..config.models import models_of
 
 _OTHER_FORMATS = (".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".ot")
 
@@ -53,34 +53,8 @@ def main(argv: list[str]) -> int:
     return 1 if failed else 0
 
 
-def models_of(tools: Mapping[str, Any]) -> list[str]:
-    """The hub ids that the tools' classes name in `models(args)`."""
-    models: list[str] = []
-    for name, tool in tools.items():
-        try:
-            tool_class = get_tool_class(name, import_path=(tool or {}).get("import_path"))
-        except ImportError as error:
-            print(f"warning: cannot tell which models {name} needs: {error}", file=sys.stderr)
-            continue
-        models += getattr(tool_class, "models", lambda _: [])((tool or {}).get("args") or {})
-    return list(dict.fromkeys(models))
-
-
 def spare_weights(files: Iterable[str]) -> list[str]:
     """Weights in other formats, in the folders that also have them as safetensors."""
     paths = list(map(PurePosixPath, files))
     covered = {path.parent for path in paths if path.suffix == ".safetensors"}
     return [str(path) for path in paths if path.parent in covered and path.suffix in _OTHER_FORMATS]
-
-
-def require_downloaded(tools: Mapping[str, Any]) -> None:
-    if models := models_of(tools):
-        cache = Path(require("huggingface_hub.constants", "vision").HF_HUB_CACHE)
-        missing = [
-            name for name in models if not any(cache.glob(f"models--{name.replace('/', '--')}/snapshots/*/*"))
-        ]
-        if missing:
-            raise ConfigError(
-                f"cluster.offline is on, and {cache} lacks {', '.join(missing)}. "
-                "Run `toolshed download` with the same tools overrides first."
-            )

@@ -1,34 +1,31 @@
 """From Hydra overrides to checked settings.
 
-Hydra chooses and merges the files. Values are set here, so that a wrong key is answered with the valid ones,
-and so that a key which a schema knows needs no `+` when the file leaves it out.
+Hydra composes. This module makes its command line gentler: a wrong key is answered with the valid ones, a key
+that a schema knows needs no `+` when the file leaves it out, and a path needs no quotes.
 """
 
 from __future__ import annotations
 
 import copy
-import os
+import functools
+import itertools
+import math
 import re
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from toolshed._util.config_files import hydra_configs
 from toolshed.errors import ConfigError, unknown
 
 from .settings import Settings, checked
@@ -46,22 +43,16 @@ class Composer:
     """Composes one command's config. Users' folders are searched after the built-in one, as Hydra does."""
 
     def __init__(self, config_name: str, folders: Sequence[str] = (), serving: bool = False) -> None:
-        self._name, self._serving = config_name, serving
-        named = [*folders, *os.environ.get("TOOLSHED_CONFIG_DIR", "").split(os.pathsep)]
-        self._folders = [Path(folder).expanduser().absolute() for folder in named if folder]
-        version.setbase("1.3")
-        setup_globals()
-        search_path = create_config_search_path("pkg://toolshed.conf")
-        for folder in self._folders:
+        self._name, self._folders, self._serving = config_name, folders, serving
+        with hydra_configs(folders) as loader:
+            self._own = [Path(source.path) for source in loader.get_sources() if source.provider == "user"]
+        for folder in self._own:
             if not folder.is_dir():
                 raise ConfigError(f"The config folder {folder} does not exist.")
-            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
-        self._loader = ConfigLoaderImpl(search_path)
-        self._parser = OverridesParser.create(config_loader=self._loader)
-        self._merged: dict[tuple[str, ...], DictConfig] = {}
-
-    def options(self, group: str) -> list[str]:
-        return self._loader.get_group_options(group)
+        self._parser = OverridesParser.create(config_loader=loader)
+        #: The names in a config group; none for a key that is not a group.
+        self.options = functools.cache(loader.get_group_options)
+        self._composed = functools.lru_cache(8)(self._run_hydra)
 
     def parse(self, line: str) -> Override:
         """One override. A plain value that Hydra's grammar refuses, such as `photos (é)`, is text."""
@@ -82,42 +73,43 @@ class Composer:
         """The overrides of each run: one list, or with `multirun` the product of the swept values."""
         overrides = [self.parse(line) for line in lines]
         first = [self.parse(_first_value(o)) if o.is_discrete_sweep() else o for o in overrides]
-        hydra = self._merge([o for o in first if o.is_hydra_override() or self._is_group(o)]).hydra
-        if not hydra.sweeper._target_.endswith("BasicSweeper"):
+        settings = self._composed(self._choices(first)).hydra
+        if not settings.sweeper._target_.endswith("BasicSweeper"):
             raise ConfigError("Only Hydra's basic sweeper is supported. Drop the hydra/sweeper setting.")
-        multirun = multirun or hydra.mode == RunMode.MULTIRUN
+        multirun = multirun or settings.mode == RunMode.MULTIRUN
         if multirun:
             overrides[:0] = [
-                self.parse(f"{key}={value}") for key, value in (hydra.sweeper.params or {}).items()
+                self.parse(f"{key}={value}") for key, value in (settings.sweeper.params or {}).items()
             ]
-        try:
-            self._loader.validate_sweep_overrides_legal(
-                overrides, RunMode.MULTIRUN if multirun else RunMode.RUN, from_shell=True
-            )
-            size = 1
-            for override in filter(Override.is_discrete_sweep, overrides):
-                size *= sum(1 for _ in zip(override.sweep_iterator(), range(MAX_POINTS + 1), strict=False))
-            if size > MAX_POINTS:
-                raise ConfigError(f"A sweep can have at most {MAX_POINTS:,} runs. Split it.")
-            deletions = [o.input_line or "" for o in overrides if o.is_delete()]
-            points = BasicSweeper.split_arguments([o for o in overrides if not o.is_delete()], None)[0]
-        except HydraException as error:
-            raise ConfigError(str(error)) from error
-        return [[*point, *deletions] for point in points]
+        axes = {o.get_key_element(): _values(o, multirun) for o in overrides if not o.is_delete()}
+        if math.prod(map(len, axes.values())) > MAX_POINTS:
+            raise ConfigError(f"A sweep can have at most {MAX_POINTS:,} runs. Split it.")
+        deletions = [o.input_line or "" for o in overrides if o.is_delete()]
+        return [[*point, *deletions] for point in itertools.product(*axes.values())]
 
     def compose(self, lines: Sequence[str]) -> Settings:
         overrides = [self.parse(line) for line in lines]
-        choices = [o for o in overrides if o.is_hydra_override() or self._is_group(o)]
-        merged = self._merge(choices)
-        HydraConfig.instance().set_config(merged)  # for ${hydra:...}
-        config = copy.deepcopy(merged)
-        OmegaConf.set_struct(config, False)
-        del config["hydra"]
+        choices = self._choices(overrides)
+        values = [o for o in overrides if o.input_line not in choices]
         try:
-            _adopt_launcher(config, merged.hydra, lines)
-            for override in overrides:
-                if not any(override is choice for choice in choices):
-                    _apply(config, override)
+            given = with_new_keys = choices
+            for override in (o for o in values if not o.is_delete()):
+                forced = f"++{(override.input_line or '').lstrip('+')}"
+                given += (forced,)
+                if not (adds := override.is_add() or override.is_force_add()):
+                    _require_key(self._composed(with_new_keys), override.key_or_group, must_exist=False)
+                if adds or isinstance(override.value(), dict | list):
+                    with_new_keys = given
+            composed = self._composed(given)
+            HydraConfig.instance().set_config(composed)  # for ${hydra:...}
+            config = copy.deepcopy(_ours(composed))
+            OmegaConf.set_struct(config, False)
+            _adopt_launcher(config, composed.hydra, lines)
+            for override in filter(Override.is_delete, values):  # Hydra cannot delete a null or a list's item
+                _require_key(config, override.key_or_group, must_exist=True)
+                parent, _, last = override.key_or_group.rpartition(".")
+                node = OmegaConf.select(config, parent)
+                del node[last if isinstance(node, DictConfig) else int(last)]
             return checked(config, self._serving)
         except MissingMandatoryValue as error:
             raise ConfigError(
@@ -126,34 +118,42 @@ class Composer:
         except OmegaConfBaseException as error:
             raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
 
-    def _is_group(self, override: Override) -> bool:
-        is_value = isinstance(override.value(), dict)
-        return not is_value and self._loader.repository.group_exists(override.key_or_group)
+    def _choices(self, overrides: Sequence[Override]) -> tuple[str, ...]:
+        """The overrides that choose files or set Hydra's own keys, as opposed to setting our values."""
+        lines = []
+        for override in overrides:
+            group, option = override.key_or_group, override.value()
+            options = [] if isinstance(option, dict) else self.options(group)
+            if options and isinstance(option, str) and "/" not in option and option not in options:
+                raise ConfigError(unknown(f"choice of {group}", option, options))
+            if options or override.is_hydra_override():
+                lines.append(override.input_line or "")
+        return tuple(lines)
 
-    def _merge(self, choices: Sequence[Override]) -> DictConfig:
-        lines = tuple(choice.input_line or "" for choice in choices)
-        if lines not in self._merged:
-            for choice in filter(self._is_group, choices):
-                group, option = choice.key_or_group, choice.value()
-                if isinstance(option, str) and "/" not in option and option not in self.options(group):
-                    raise ConfigError(unknown(f"choice of {group}", option, self.options(group)))
-            try:
-                merged = self._loader.load_configuration(self._name, list(lines), RunMode.RUN)
-            except UnicodeDecodeError as error:
-                folders = ", ".join(map(str, self._folders))
-                raise ConfigError(f"A chosen file in {folders} is not UTF-8. Save it as that.") from error
-            except (HydraException, yaml.YAMLError, ValueError, OSError, RecursionError) as error:
-                raise ConfigError(f"Cannot compose {self._name}: {str(error) or error.__cause__}") from error
-            self._refuse_hidden_files(merged.hydra.runtime.choices)
-            self._merged[lines] = merged
-        return self._merged[lines]
-
-    def _refuse_hidden_files(self, choices: DictConfig) -> None:
-        for name in (f"{group!s}/{option}.yaml" for group, option in choices.items()):
-            for own in (folder / name for folder in self._folders if (folder / name).exists()):
+    def _run_hydra(self, lines: tuple[str, ...]) -> DictConfig:
+        with hydra_configs(self._folders):
+            composed = hydra.compose(self._name, list(lines), return_hydra_config=True)
+        for name in (f"{group}/{option}.yaml" for group, option in composed.hydra.runtime.choices.items()):
+            for own in (folder / name for folder in self._own if (folder / name).exists()):
                 built_in = Path(str(resources.files("toolshed.conf") / name))
                 if built_in.exists() and not own.samefile(built_in):
                     raise ConfigError(f"{own} is hidden by the built-in {name}. Give it another name.")
+        return composed
+
+
+def _values(override: Override, multirun: bool) -> list[str]:
+    """One override for each value that this one takes in a sweep."""
+    key, line = override.get_key_element(), override.input_line
+    if not override.is_sweep_override():
+        return [f"{key}={override.get_value_element_as_str()}"]
+    if not multirun:
+        raise ConfigError(
+            f"{line} has several values. To run each, add --multirun. "
+            f"A list is written {key}=[a,b], and text with a comma \"{key}='a,b'\"."
+        )
+    if override.is_hydra_override() or not override.is_discrete_sweep():
+        raise ConfigError(f"Cannot sweep over {line}. Give a,b or range(...), for a key that is not Hydra's.")
+    return [f"{key}={value}" for value in itertools.islice(override.sweep_string_iterator(), MAX_POINTS + 1)]
 
 
 def _first_value(sweep: Override) -> str:
@@ -162,22 +162,15 @@ def _first_value(sweep: Override) -> str:
     raise ConfigError(f"{sweep.input_line} has no values.")
 
 
-def _apply(config: DictConfig, override: Override) -> None:
-    key, value = override.key_or_group, override.value()
-    if not (override.is_add() or override.is_force_add()):
-        _require_key(config, key, must_exist=override.is_delete())
-    if override.is_delete():
-        parent, _, last = key.rpartition(".")
-        node = OmegaConf.select(config, parent)
-        del node[last if isinstance(node, DictConfig) else int(last)]
-    else:
-        OmegaConf.update(config, key, value, merge=True, force_add=True)
+def _ours(config: DictConfig) -> DictConfig:
+    """The config without Hydra's own section."""
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
 
 
 def _require_key(config: DictConfig, key: str, must_exist: bool) -> None:
     """Refuse a key that is not in the files, unless a schema will check it later."""
     parts = key.replace("[", ".").replace("]", "").split(".")
-    node: Any = OmegaConf.to_container(config)
+    node: Any = OmegaConf.to_container(_ours(config))
     for depth, part in enumerate(parts):
         in_data = (parts[0], depth, parts[2:3]) == ("recipe", 3, ["data"])
         if not must_exist and (in_data or (parts[0], depth) in (("cluster", 1), ("tools", 2))):
@@ -193,37 +186,37 @@ def _require_key(config: DictConfig, key: str, must_exist: bool) -> None:
         node = node[part]
 
 
-def _adopt_launcher(config: DictConfig, hydra: DictConfig, lines: Sequence[str]) -> None:
+def _adopt_launcher(config: DictConfig, own: DictConfig, lines: Sequence[str]) -> None:
     """Read `hydra/launcher=submitit_slurm` as `cluster=slurm`.
 
     The plug-in's own launcher would run the pipeline once on every node and lose errors on all but the first.
     """
-    kind = hydra.launcher._target_.rpartition(".")[2]
+    kind = own.launcher._target_.rpartition(".")[2]
     if kind in ("BasicLauncher", "LocalLauncher"):
         return
     if kind != "SlurmLauncher":
         raise ConfigError(unknown("Hydra launcher", kind, ["basic", "submitit_local", "submitit_slurm"]))
     from hydra_plugins.hydra_submitit_launcher.config import SlurmQueueConf
 
-    if config.cluster.kind != "slurm":
-        config.cluster = {"kind": "slurm", "server": config.cluster.get("server")}
+    config.cluster.kind = "slurm"
     defaults: Any = OmegaConf.to_container(OmegaConf.structured(SlurmQueueConf))
-    given: Any = OmegaConf.to_container(hydra.launcher)
-    named = {line.partition("=")[0].partition("hydra.launcher.")[2] for line in lines}
+    given: Any = OmegaConf.to_container(own.launcher)
+    named = {line.partition("=")[0].lstrip("+") for line in lines}
     renamed = {"cpus_per_task": "cpus_per_node", "max_num_timeout": "max_requeues", "name": "job_name"}
     renamed |= {"gpus_per_task": "gpus_per_node", "additional_parameters": "sbatch", "timeout_min": "time"}
     for key, raw in given.items():
-        if key in ("submitit_folder", "stderr_to_stdout") or (raw == defaults.get(key) and key not in named):
+        if key in ("submitit_folder", "stderr_to_stdout") or (
+            raw == defaults.get(key) and f"hydra.launcher.{key}" not in named
+        ):
             continue
-        value = hydra.launcher[key]
+        value, target = own.launcher[key], f"cluster.{renamed.get(key, key)}"
         if key == "tasks_per_node":
             if value != 1:
                 raise ConfigError("Each node runs one Ray, so hydra.launcher.tasks_per_node must be 1.")
-        elif key == "signal_delay_s":
-            OmegaConf.update(config, "cluster.sbatch.signal", f"USR2@{value}")
+            continue
+        if key == "signal_delay_s":
+            target, value = "cluster.sbatch.signal", f"USR2@{value}"
         elif key in ("comment", "exclude", "gres", "cpus_per_gpu", "mem_per_gpu", "mem_per_cpu"):
-            OmegaConf.update(config, f"cluster.sbatch.{key}", value)
-        elif value is not None:
-            OmegaConf.update(
-                config, f"cluster.{renamed.get(key, key)}", str(value) if key == "timeout_min" else value
-            )
+            target = f"cluster.sbatch.{key}"
+        if value is not None and target not in named:  # our own key on the command line wins
+            OmegaConf.update(config, target, str(value) if key == "timeout_min" else value)

@@ -3,17 +3,24 @@
 The owner of each other group checks its own: `tools` in `toolshed.runtime.config`, the rest in the pipeline.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Positive = Annotated[int, Field(gt=0, lt=100_000)]
+Amount = Annotated[float, Field(gt=0, lt=100_000)]
+Count = Annotated[int, Field(ge=0, le=1000)]
 
 
-@dataclass
-class LocalCluster:
+class _Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class LocalCluster(_Group):
     kind: str = "local"
 
 
-@dataclass
-class ExistingCluster:
+class ExistingCluster(_Group):
     kind: str = "existing"
     server: str | None = None  # a server started by `toolshed serve`
     address: str | None = None  # or a Ray cluster; by default the one that runs on this machine
@@ -21,18 +28,17 @@ class ExistingCluster:
     namespace: str = "toolshed"
 
 
-@dataclass
-class SlurmCluster:
+class SlurmCluster(_Group):
     kind: str = "slurm"
     server: str | None = None  # use this server's tools, and start none in the job
 
-    nodes: int = 1
-    trainer_nodes: int = 0  # how many of the nodes get no tools
-    gpus_per_node: int | None = None  # by default, the fewest on which the tools fit
+    nodes: Positive = 1
+    trainer_nodes: Count = 0  # how many of the nodes get no tools
+    gpus_per_node: Count | None = None  # by default, the fewest on which the tools fit
     gpu_type: str | None = None
-    gpu_memory_gb: float | None = None  # of one card, to pack tools that give `gpu_memory_gb`
-    cpus_per_node: int | None = None  # by default, from the number of workers
-    mem_gb: float | None = None  # of one node
+    gpu_memory_gb: Amount | None = None  # of one card, to pack tools that give `gpu_memory_gb`
+    cpus_per_node: Positive | None = None  # by default, from the number of workers
+    mem_gb: Amount | None = None  # of one node
 
     account: str | None = None
     partition: str | None = None
@@ -40,47 +46,65 @@ class SlurmCluster:
     constraint: str | None = None
     time: str = "4:00:00"  # in any of sbatch's forms
     job_name: str | None = None
-    setup: list[str] = field(default_factory=list)  # shell lines that run before the job
-    sbatch: dict[str, Any] = field(default_factory=dict)  # any other option, such as {mail-type: END}
-    array_parallelism: int = 256
+    setup: list[str] = []  # shell lines that run before the job
+    sbatch: dict[str, Any] = {}  # any other option, such as {mail-type: END}
+    array_parallelism: Positive = 256
 
     offline: bool = False  # the nodes cannot reach the model hub; see `toolshed download`
     precheck: bool = True  # ask `sbatch --test-only` first
     wait: bool = True  # follow the job to its end
-    max_requeues: int = 20  # after time limits and lost nodes
-    max_ray_restarts: int = 3  # on each node but the first
-    join_timeout: float = 300.0  # seconds for every node to join
+    max_requeues: Count = 20  # after time limits and lost nodes
+    max_ray_restarts: Count = 3  # on each node but the first
+    join_timeout: Amount = 300.0  # seconds for every node to join
     tmp_dir: str = "/tmp"  # on each node; Ray's sockets and logs go in a private folder under it
 
+    @field_validator("time", mode="before")
+    @classmethod
+    def _is_text(cls, time: Any) -> Any:
+        if not isinstance(time, str):
+            raise ValueError("put it in quotes: without them YAML reads 4:00:00 as the number 14400")
+        return time
 
-CLUSTERS = {"local": LocalCluster, "existing": ExistingCluster, "slurm": SlurmCluster}
+    @field_validator("setup", mode="before")
+    @classmethod
+    def _one_line(cls, setup: Any) -> Any:
+        return [setup] if isinstance(setup, str) else setup
 
 
-@dataclass
-class Shard:
+CLUSTERS: dict[str, type[BaseModel]] = {
+    "local": LocalCluster,
+    "existing": ExistingCluster,
+    "slurm": SlurmCluster,
+}
+
+
+class Shard(_Group):
     index: int | None = None
-    count: int = 1
+    count: int = Field(default=1, ge=1, le=10_000)
+
+    @model_validator(mode="after")
+    def _is_one_of_them(self) -> Self:
+        if not 0 <= (self.index or 0) < self.count:
+            raise ValueError("give a shard.index from 0 to shard.count - 1")
+        return self
 
 
-@dataclass
-class Config:
-    tools: dict[str, Any] = field(default_factory=dict)
+class Config(_Group):
+    tools: dict[str, Any] = {}
     cluster: Any = None
     pipeline: Any = None
     data: Any = None
     policy: Any = None
     tracing: Any = None
     out: str | None = None
-    shard: Shard = field(default_factory=Shard)
+    shard: Shard = Shard()
 
 
-@dataclass
 class RecipeConfig(Config):
     stages: Any = None
     recipe: Any = None
 
 
-@dataclass
 class ServeConfig(Config):
     name: str = "toolshed_router"
     listen: str | None = None

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, ToolshedError, unknown
 from toolshed.records.settings import differences, tool_settings
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tools_yaml import escape_interpolations
 
-from .schema import CLUSTERS, Config, RecipeConfig, ServeConfig, Shard
+from .schema import CLUSTERS, Config, RecipeConfig, ServeConfig
 
 Settings = dict[str, Any]
 
@@ -33,19 +32,9 @@ def checked(config: DictConfig, serving: bool) -> Settings:
         )
     if cluster.get("kind") not in CLUSTERS:
         raise ConfigError(unknown("cluster.kind", cluster.get("kind"), CLUSTERS))
-    if not isinstance(cluster.get("time", ""), str):
-        raise ConfigError("Put cluster.time in quotes: without them YAML reads 4:00:00 as the number 14400.")
-    if isinstance(cluster.get("setup"), str):
-        cluster["setup"] = [cluster["setup"]]
-    raw["cluster"] = _typed(CLUSTERS[cluster["kind"]], cluster, f"cluster ({cluster['kind']})")
-    raw["shard"] = _typed(Shard, raw.get("shard", {}), "shard")
-    settings = _typed(
-        ServeConfig if serving else RecipeConfig if "recipe" in raw else Config, raw, "the config"
-    )
-    index, count = settings["shard"]["index"], settings["shard"]["count"]
-    if not 1 <= count <= 10_000 or not 0 <= (index or 0) < count:
-        raise ConfigError("shard.count must be from 1 to 10,000, and shard.index from 0 to shard.count - 1.")
-    return settings
+    raw["cluster"] = parse_settings(CLUSTERS[cluster["kind"]], cluster, "cluster").model_dump()
+    kind = ServeConfig if serving else RecipeConfig if "recipe" in raw else Config
+    return parse_settings(kind, raw, "").model_dump()
 
 
 def as_config(settings: Settings) -> DictConfig:
@@ -63,21 +52,6 @@ def pipeline_class(settings: Settings) -> type[Any]:
         raise
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(f"Cannot import the pipeline {target}: {error}") from error
-
-
-def _typed(schema: type[Any], values: Any, where: str) -> Settings:
-    names = [field.name for field in dataclasses.fields(schema)]
-    if not isinstance(values, dict):
-        raise ConfigError(f"{where} must be a mapping with the keys {', '.join(names)}.")
-    for key in values:
-        if key not in names:
-            raise ConfigError(unknown(f"key in {where}", key, names))
-    try:
-        merged = OmegaConf.merge(OmegaConf.structured(schema), escape_interpolations(values))
-        return cast(Settings, OmegaConf.to_container(merged, resolve=True))
-    except (OmegaConfBaseException, TypeError) as error:
-        key = getattr(error, "full_key", None) or "a value"
-        raise ConfigError(f"In {where}, {key} is wrong: {str(error).splitlines()[0]}") from error
 
 
 def check_tools(tools: Mapping[str, Any]) -> None:

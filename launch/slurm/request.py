@@ -13,7 +13,7 @@ from toolshed.runtime.cluster.planner import Node, Plan, plan
 from toolshed.runtime.cluster.slurm import minutes
 from toolshed.runtime.config import ToolConfig, parse_tool_configs
 
-from ..commands.download import require_downloaded
+from ..config.models import require_downloaded
 from ..config.settings import Settings
 from ..running.driver import extra_gpus
 
@@ -93,12 +93,6 @@ def request_for(settings: Settings, job_name: str) -> Request:
 
 
 def _check(cluster: Settings, options: dict[str, Any], has_tools: bool) -> None:
-    for key in ("nodes", "cpus_per_node", "mem_gb", "gpu_memory_gb", "array_parallelism", "join_timeout"):
-        if cluster[key] is not None and not 0 < cluster[key] < 100_000:
-            raise ConfigError(f"cluster.{key} is {cluster[key]}; it must be above 0 and below 100,000.")
-    for key in ("trainer_nodes", "gpus_per_node", "max_requeues", "max_ray_restarts"):
-        if not 0 <= (cluster[key] or 0) <= 1000:
-            raise ConfigError(f"cluster.{key} is {cluster[key]}; it must be from 0 to 1,000.")
     if not has_tools and cluster["nodes"] > 1:
         raise ConfigError("A job that starts no tools uses one node. Drop cluster.nodes, or set shard.count.")
     if cluster["trainer_nodes"] >= cluster["nodes"]:

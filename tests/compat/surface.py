@@ -1,7 +1,6 @@
 """The public surface as text. To write surface.txt again:  python -m tests.compat.surface"""
 
 import argparse
-import dataclasses
 import functools
 import importlib
 import inspect
@@ -155,7 +154,7 @@ def config():
         found |= {f"tools.NAME.{prefix}{key}" for key in model.model_fields}
     launcher = [("cluster.", kind) for kind in schema.CLUSTERS.values()]
     launcher += [("shard.", schema.Shard), ("", schema.ServeConfig), ("", schema.RecipeConfig)]
-    found |= {prefix + field.name for prefix, kind in launcher for field in dataclasses.fields(kind)}
+    found |= {prefix + key for prefix, kind in launcher for key in kind.model_fields}
     return sorted(found)
 
 

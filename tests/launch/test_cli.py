@@ -39,12 +39,12 @@ def test_unknown_command(toolshed):
     ("overrides", "message"),
     [
         ("outt=x", "Did you mean 'out'? Valid: out, shard, tools"),
-        ("+extra=1", "Unknown key in the config 'extra'"),
+        ("+extra=1", "The config: Unknown key 'extra'"),
         ("data.cuont=1", "Did you mean 'count'? Valid: name, path, count"),
         ("cluster=slrum", "Did you mean 'slurm'?"),
-        ("cluster.nodes=2", "Unknown key in cluster (local) 'nodes'"),
+        ("cluster.nodes=2", "cluster: Unknown key 'nodes'. Valid: kind"),
         ("cluster=slurm cluster.partiton=a", "Did you mean 'partition'?"),
-        ("cluster=slurm cluster.nodes=two", "nodes is wrong"),
+        ("cluster=slurm cluster.nodes=two", "cluster.nodes='two': it should be a valid integer"),
         ("tools.squarer.num_actor=2", "num_actors"),
         ("tools.squarer.args.lodes=x", "Did you mean 'loads'? Valid: loads, broken"),
         ("tools.vlm.num_actors=2", "To add it, write +tools.vlm.num_actors="),
@@ -99,12 +99,17 @@ def test_printed_settings_hold_no_secret(sums):
     ("name", "text", "message"),
     [
         ("slurm", "kind: slurm", "hidden by the built-in cluster/slurm.yaml"),
-        ("mine", "kind: slurm\ntime: 4:00:00", "Put cluster.time in quotes"),
+        ("mine", "kind: slurm\ntime: 4:00:00", "cluster.time=14400: put it in quotes"),
         ("mine", "kind: slurm\nnode: 2", "Did you mean 'nodes'?"),
         ("mine", "kind: [slurm", "line 1"),
         ("mine", "", "defaults: [slurm, _self_]"),
         ("mine", "partition: gpu", "defaults: [slurm, _self_]"),
-        ("mine", "kind: slurm\naccount: café", "is not UTF-8"),
+        ("mine", "defaults: [mine]", "includes itself"),
+        (
+            "mine",
+            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "more than 100,000 values",
+        ),
     ],
 )
 def test_mistakes_in_a_users_own_folder(name, text, message, sums, tmp_path):
@@ -112,6 +117,21 @@ def test_mistakes_in_a_users_own_folder(name, text, message, sums, tmp_path):
     (tmp_path / f"own/cluster/{name}.yaml").write_text(text, encoding="cp1252")
     ran = sums("--config-dir", "own", f"cluster={name}")
     assert ran.code == 2 and message in ran.err
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_users_own_file_may_be_saved_on_windows(encoding, sums, tmp_path):
+    (tmp_path / "own/cluster").mkdir(parents=True)
+    text = "# @package _global_\r\ncluster: {kind: slurm, account: café}"
+    (tmp_path / "own/cluster/mine.yaml").write_bytes(text.encode(encoding))
+    assert yaml.safe_load(sums("--cfg", "-cd", "own", "cluster=mine").out)["cluster"]["account"] == "café"
+
+
+def test_keys_can_be_added_then_set_and_deleted(sums):
+    lines = ["+tools.calculator={}", "tools.calculator.num_actors=3", "+data.count=9", "+data.more=[1,2]"]
+    config = yaml.safe_load(sums("--cfg", *lines, "~data.more.0", "~out").out)
+    assert config["tools"]["calculator"] == {"num_actors": 3}
+    assert (config["data"]["count"], config["data"]["more"]) == (9, [2])
 
 
 def test_env_list_tells_finished_environments_from_others(toolshed, tmp_path):

@@ -1,5 +1,6 @@
 import json
 
+import hydra
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -105,6 +106,13 @@ def test_a_set_reads_as_hydra_composes_it(tmp_path, monkeypatch):
     (tmp_path / "tools" / "mine.yaml").write_text("defaults: [mine]")
     with pytest.raises(ConfigError, match="includes itself"):
         load_tool_configs("mine")
+
+
+def test_a_programs_own_hydra_is_left_as_it_was(tmp_path):
+    (tmp_path / "app.yaml").write_text("mine: 1")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.2"):
+        assert load_tool_configs("demo")["depth_estimator"]["args"] == {"model_id": None}
+        assert hydra.compose("app") == {"mine": 1} and str(hydra.version.getbase()) == "1.2"
 
 
 def function(description):

@@ -90,7 +90,7 @@ def test_runs_that_ask_for_the_same_share_an_array(dry):
     ("overrides", "message"),
     [
         (["tools.squarer.num_actors=9", "tools.squarer.resources.num_gpus=1"], "do not fit the GPUs"),
-        (["cluster.nodes=0"], "must be above 0"),
+        (["cluster.nodes=0"], "cluster.nodes=0: it should be greater than 0"),
         (["cluster.trainer_nodes=1"], "no node for the tools"),
         (["~tools", "cluster.nodes=2"], "uses one node"),
         (["pipeline.gpus=2", "cluster.gpus_per_node=1"], "needs 2 GPU(s) of its own"),

@@ -34,19 +34,28 @@ _TOKEN = re.compile(
 _KNOWN_ESCAPES = re.compile(r"""(?:[^\\]|\\["'\\/bfnrtu])*+""")
 
 
-def read_document(path: str | os.PathLike[str], what: str = "file", *, max_bytes: int = MAX_BYTES) -> Any:
+def read_document(
+    path: str | os.PathLike[str],
+    what: str = "file",
+    *,
+    max_bytes: int = MAX_BYTES,
+    may_be_empty: bool = False,
+) -> Any:
     """The plain data in a file: JSON if its name ends in `.json`, else YAML. `InputError` says why not.
 
     Args:
         path: The file.
         what: What the message calls it, such as "camera file".
         max_bytes: A larger file is refused unread.
+        may_be_empty: An empty file gives None, not an error.
     """
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(max_bytes + 1)
         if len(data) > max_bytes:
             raise ValueError(f"it is larger than the limit of {max_bytes // 1024:,} KB")
+        if may_be_empty and not decode_text(data).strip():
+            return None
         return parse_document(data, is_json=Path(path).suffix.lower() == ".json")
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
@@ -69,7 +78,8 @@ def parse_document(data: bytes | str, *, is_json: bool) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise InputError(f"it is not YAML{place}: {error.problem}") from None
+        start = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        raise InputError(f"it is not YAML{place}: {error.problem}{start}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(" ".join(str(error).split())) from None
 

@@ -19,7 +19,7 @@ def parse_settings(kind: type[M], given: Any, where: str) -> M:
     Args:
         kind: A model with `extra="forbid"`.
         given: A mapping, plain or OmegaConf's, or None for the defaults. Hydra's `_target_` is ignored.
-        where: What the keys stand under, such as "data".
+        where: What the keys stand under, such as "data", or "" for the top level.
     """
     given = {} if given is None else _plain(given)
     if isinstance(given, dict):
@@ -31,11 +31,11 @@ def parse_settings(kind: type[M], given: Any, where: str) -> M:
 
 
 def _explain(kind: type[pydantic.BaseModel], where: str, wrong: Mapping[str, Any]) -> str:
-    *parents, last = path = [where, *map(str, wrong["loc"])]
+    *parents, last = path = [*filter(None, [where]), *map(str, wrong["loc"])]
     if wrong["type"] == "extra_forbidden":
-        for name in parents[1:]:
+        for name in parents[bool(where) :]:
             kind = (name in kind.model_fields and _model_in(kind.model_fields[name].annotation)) or kind
-        return f"{'.'.join(parents)}: {unknown('key', last, kind.model_fields)}"
+        return f"{'.'.join(parents) or 'The config'}: {unknown('key', last, kind.model_fields)}"
     if wrong["type"] == "missing":
         return f"{'.'.join(path)} is not set."
     reason = wrong["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")

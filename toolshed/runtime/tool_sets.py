@@ -31,7 +31,7 @@ def load_tool_configs(source: str | os.PathLike[str]) -> dict[str, Any]:
             print(f"There is no file {path}; using the built-in tool set {name}.", file=sys.stderr)
         path = sets[name]
     try:
-        configs: Any = _read(path, ())
+        configs: Any = _read(path)
         if path.suffix.lower() != ".json":
             configs = OmegaConf.to_container(OmegaConf.create(configs), resolve=True)
     except OmegaConfBaseException as error:
@@ -46,23 +46,24 @@ def _named_sets() -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def _read(path: Path, included_by: tuple[Path, ...]) -> Any:
+def _read(path: Path) -> Any:
     configs = read_document(path, "tool set")
     if not isinstance(configs, dict) or not (configs or path.stem == "none"):
         raise InputError(f'{path} names no tools. It should look like {{"sam2": {{"num_actors": 1}}}}.')
     if not isinstance(configs.get("defaults"), list):
         return configs
-    names, sets, parts = configs.pop("defaults"), _named_sets(), []
-    for name in names if "_self_" in names else [*names, "_self_"]:
-        if name == "_self_":
-            parts.append(configs)
-        elif str(name) not in sets:
-            raise ConfigError(f"The defaults of {path}: {unknown('tool set', name, sets)}")
-        elif sets[name] in included_by:
-            raise ConfigError(f"The tool set {name} includes itself. Take it out of the defaults of {path}.")
-        else:
-            parts.append(_read(sets[name], (*included_by, path)))
-    return OmegaConf.to_container(OmegaConf.merge(*parts))
+    import hydra  # slow to import, and few files need it
+    from hydra.core.config_store import ConfigStore
+
+    from toolshed._util.config_files import hydra_configs
+
+    with hydra_configs():  # the file may lie anywhere, so Hydra gets it as a member of its `tools` group
+        store = ConfigStore.instance()
+        store.store("_file", configs, group="tools")
+        try:
+            return OmegaConf.to_container(hydra.compose(overrides=["+tools=_file"]).tools)
+        finally:
+            del store.repo["tools"]["_file.yaml"]
 
 
 def _without_notes(config: Any) -> Any:

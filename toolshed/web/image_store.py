@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import threading
 import weakref
-from collections import OrderedDict
 from typing import TypedDict
 
+from cachetools import LRUCache
 from PIL import Image
 
 from toolshed.errors import InputError
@@ -33,21 +33,16 @@ class ImageStore:
     """Past `max_pixels` in all, the images that were used longest ago go, unless a page holds them."""
 
     def __init__(self, max_pixels: int = _KEPT_PIXELS) -> None:
-        self._images: OrderedDict[str, Image.Image] = OrderedDict()
+        self._images = LRUCache[str, Image.Image](
+            max_pixels, lambda image: min(image.width * image.height, max_pixels)
+        )
         self._alive: weakref.WeakValueDictionary[str, Image.Image] = weakref.WeakValueDictionary()
-        self._room = max_pixels
         self._lock = threading.Lock()
 
     def put(self, image: Image.Image) -> Shown:
         key = digest(image)
         with self._lock:
-            if key not in self._images:
-                self._images[key] = self._alive.setdefault(key, image)
-                self._room -= image.width * image.height
-            self._images.move_to_end(key)
-            while self._room < 0 and len(self._images) > 1:
-                _, oldest = self._images.popitem(last=False)
-                self._room += oldest.width * oldest.height
+            self._images[key] = self._alive.setdefault(key, image)
         return {
             "id": key,
             "url": f"api/images/{key}",
@@ -60,8 +55,7 @@ class ImageStore:
         with self._lock:
             if (image := self._alive.get(key)) is None:
                 raise InputError("The app no longer holds this image. Add it again.")
-            if key in self._images:
-                self._images.move_to_end(key)
+            self._images.get(key)  # marks it as just used
             return image
 
 
