@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any, cast
@@ -13,6 +12,7 @@ from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, ToolshedError, unknown
 from toolshed.records.settings import differences, tool_settings
 from toolshed.runtime.config import parse_tool_configs
+from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tools_yaml import escape_interpolations
 
@@ -65,23 +65,7 @@ def check_tools(tools: Mapping[str, Any]) -> None:
             tool_class = get_tool_class(name, import_path=tool.get("import_path"))
         except ImportError as error:
             raise ConfigError(f"Cannot import the tool {name}: {error}. Check its import_path.") from error
-        valid = _constructor_arguments(tool_class)
-        for key in tool.get("args") or {}:
-            if valid is not None and key not in valid:
-                raise ConfigError(unknown(f"key in tools.{name}.args", key, valid))
-
-
-def _constructor_arguments(tool_class: type) -> list[str] | None:
-    """None if there is no telling: built-in tools hand `**options` to their base; a user's may not."""
-    names: list[str] = []
-    for base in (base for base in tool_class.__mro__ if "__init__" in vars(base)):
-        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-        names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        if not any(p.kind == p.VAR_KEYWORD for p in parameters):
-            break
-        if not base.__module__.startswith("toolshed."):
-            return None
-    return list(dict.fromkeys(names))
+        checked_args(tool_class, tool.get("args") or {}, f"tools.{name}.args")
 
 
 def tool_differences(running: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:

@@ -24,7 +24,9 @@ from .sweep import Outcome, Task
 class Pipeline(Protocol):
     """What `pipeline._target_` names.
 
-    It may also have `extra_gpus() -> int` and `use_gpus(cards)`. One that has stages offers
+    It may also have `extra_gpus() -> int` and `use_gpus(cards)`, and `tuned_tools(alone)`: its `tools` with
+    settings that suit its work and change no result, for a toolkit that the run starts itself. `alone` says
+    that no other task will use that toolkit. One that has stages offers
     `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
     """
 
@@ -62,7 +64,7 @@ def run_tasks(tasks: Sequence[Task]) -> list[Outcome]:
     with _cards_kept_from_ray(max(extra_gpus(task.settings) for task in tasks)) as cards:
         for numbers in groups.values():
             try:
-                with open_toolkit(tasks[numbers[0]].settings) as toolkit:
+                with open_toolkit(_tuned(tasks[numbers[0]].settings, alone=len(numbers) == 1)) as toolkit:
                     for number in numbers:
                         if len(tasks) > 1:
                             print(
@@ -74,6 +76,11 @@ def run_tasks(tasks: Sequence[Task]) -> list[Outcome]:
                     raise
                 outcomes = {number: Outcome.failure(error) for number in numbers} | outcomes
     return [outcomes[number] for number in range(len(tasks))]
+
+
+def _tuned(settings: Settings, alone: bool) -> Settings:
+    tune = getattr(build_pipeline(settings), "tuned_tools", None)
+    return settings | {"tools": tune(alone)} if tune else settings
 
 
 @contextlib.contextmanager

@@ -134,7 +134,8 @@ def lenient_json(text: str) -> Any:
     return json.loads(json.dumps(value))  # joins the two escapes of an emoji, which json5 leaves apart
 
 
-def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _mapping(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    pairs = list(items)
     _refuse_repeats(key for key, _ in pairs)
     return dict(pairs)
 
