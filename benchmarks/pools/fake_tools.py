@@ -22,6 +22,10 @@ class FakeWork(BaseTool):
     def empty(self, number: int):
         return ToolResult(number)
 
+    @tool_method
+    def impure(self, number: int):
+        return ToolResult(number)
+
     @tool_method(pure=True, stores=())
     def wait(self, number: int):
         time.sleep(0.05)

@@ -5,7 +5,6 @@ import uuid
 import ray
 
 from toolshed import get_tool_class, start_toolkit
-from toolshed.sdk.batching import batched_steps
 
 
 class Toolshed:
@@ -27,12 +26,10 @@ class Toolshed:
 
 
 class Plain:
-    """A tool with nothing of Toolshed's around it: no validation, and no embedding kept."""
+    """The same tool class, with its own caches, and with nothing of Toolshed's around it."""
 
     def __init__(self, name, config):
         tool_class = get_tool_class(name, import_path=config.get("import_path"))
-        for step in batched_steps(tool_class).values():
-            step.keep = 0
         self.tool = tool_class(**config.get("args", {}))
 
     def run(self, method, *args):

@@ -65,6 +65,7 @@ async def overhead(system_class):
         await _rate(system, "empty", 256, 2)
         return {
             "rate": statistics.median([await _rate(system, "empty", 256, 2) for _ in range(3)]),
+            "impure_rate": statistics.median([await _rate(system, "impure", 256, 1) for _ in range(3)]),
             "lone_ms": await _median_ms(lambda n: system.call("work", "empty", n), range(-1200, 0)),
             "chain_ms": await _median_ms(system.chain, _noise(120, (1080, 1920))),
         }
