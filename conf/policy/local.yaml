@@ -7,6 +7,6 @@ device: null
 max_tokens: 1024 # a turn
 temperature: 0.0
 tools_prompt: null # your own text about the tools, with {tools} where the schemas go
-options: {} # top_p, top_k, repetition_penalty, seed, stop
+options: {} # top_p, top_k, min_p, repetition_penalty, seed, stop
 processor_options: {} # such as {max_pixels: 262144}
 batch_size: 1 # waiting turns that are generated together

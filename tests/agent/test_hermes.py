@@ -54,7 +54,8 @@ def test_an_answer_is_no_call(text):
 @pytest.mark.parametrize(
     ("body", "name"),
     [
-        ("{'name': 'a.b'}", "a.b"),
+        ("{'name': 'a.b', 'arguments': {x=1}}", "a.b"),
+        ("<function=a.b>\n<parameter=x>1</parameter><parameter=x>2</parameter></function>", "a.b"),
         (CALL[:-3], "a.b"),
         ("", ""),
         ("a.b(x=1)", ""),

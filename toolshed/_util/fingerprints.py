@@ -94,9 +94,8 @@ def argument_fingerprints(arguments: Mapping[str, Any]) -> dict[str, str]:
         if isinstance(value, Mapping):
             found |= {f"{key}.{inner}": each for inner, each in argument_fingerprints(value).items()}
         elif isinstance(value, str | Path) and str(value):
-            if fingerprint := weights_fingerprint(value) or _downloaded_revision(str(value)):
-                found[str(key)] = fingerprint
-    return found
+            found[str(key)] = weights_fingerprint(value) or _downloaded_revision(str(value)) or ""
+    return {key: fingerprint for key, fingerprint in found.items() if fingerprint}
 
 
 def is_hub_id(model: str) -> bool:

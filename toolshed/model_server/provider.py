@@ -7,7 +7,10 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toolshed._util.operational import Operational
 from toolshed.agent import Message, Provider, ProviderFault, create_provider
+from toolshed.agent.providers.chat_completions import ENGINE_STOP
+from toolshed.agent.providers.identity import Identity, checkpoint_identity
 from toolshed.errors import ConfigError
 from toolshed.sdk.spec import Schema
 
@@ -22,6 +25,7 @@ class ServedProvider(Provider):
     """
 
     name = "served"
+    default_stop = ENGINE_STOP
 
     def __init__(
         self,
@@ -30,16 +34,28 @@ class ServedProvider(Provider):
         gpus: int = 1,
         python: str | None = None,
         args: Sequence[object] = (),
-        start_timeout: float = 1200.0,
+        start_timeout: Operational[float] = 1200.0,
+        *,
+        max_retries: Operational[int] = 6,
+        timeout: Operational[float] = 600.0,
         **client_settings: Any,
     ) -> None:
         if type(gpus) is not int or gpus < 0:
             raise ConfigError(f"policy.gpus={gpus!r}: give a whole number; 0 runs on the CPU.")
         self.server = ModelServer(str(model), engine, None if gpus else [], python, args, start_timeout)
         self.model, self.gpus = self.server.model, gpus
-        self._settings = client_settings
+        self._settings = client_settings | {"max_retries": max_retries, "timeout": timeout}
+        self.tool_calls = client_settings.get("tool_calls") or "hermes"
+        self.tools_prompt = client_settings.get("tools_prompt")
         self._client: Provider | None = None
         self._starting = threading.Lock()
+
+    @property
+    def checkpoint(self) -> str:
+        return self.model
+
+    def identity(self) -> Identity:
+        return checkpoint_identity(self.model)
 
     def check(self) -> None:
         self.server.check()
@@ -59,7 +75,9 @@ class ServedProvider(Provider):
         client = self._client or await asyncio.to_thread(self.start)
         if not self.server.running:
             raise ProviderFault(self.server.explain("has ended"))
-        return await client.complete(messages, tools, **options)
+        turn = await client.complete(messages, tools, stop=(), **options)
+        self.first_request = self.first_request or client.first_request
+        return turn
 
     def close(self) -> None:
         client, self._client = self._client, None
@@ -68,5 +86,6 @@ class ServedProvider(Provider):
             client.close()
 
     def _connect(self) -> Provider:
-        kind = "compatible" if self.server.engine == "transformers" else self.server.engine
-        return create_provider(kind, model=self.model, base_url=self.server.url, **self._settings)
+        return create_provider(
+            self.server.engine, model=self.model, base_url=self.server.url, **self._settings
+        )

@@ -28,6 +28,7 @@ PROVIDERS = {
     "llm_gateway_openai": "chat_completions:GatewayProvider",
     "sglang": "chat_completions:SGLangProvider",
     "vllm": "chat_completions:VLLMProvider",
+    "transformers": "chat_completions:TransformersProvider",
     "local": "local:LocalProvider",
     "scripted": "scripted:ScriptedProvider",
 }

@@ -14,11 +14,13 @@ from typing import Any, ClassVar, get_args
 from PIL.Image import Image
 
 from toolshed._util.coroutines import on_network_loop
+from toolshed._util.operational import Operational
+from toolshed._util.redaction import REDACTED, is_secret, redact_text
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.pictures import ImageFormat, fit, to_base64
 from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, RequestRejected, check_numbers
+from toolshed.agent.providers.identity import Identity, code_identity
 from toolshed.errors import ConfigError, ToolshedError, require, unknown
-from toolshed.records import REDACTED, is_secret, redact_text
 from toolshed.sdk.spec import Schema
 
 Json = dict[str, Any]
@@ -55,12 +57,12 @@ class ApiProvider(Provider):
         model: str | None = None,
         *,
         api_key: str | None = None,
-        api_key_env: str | None = None,
-        base_url: str | None = None,
+        api_key_env: Operational[str | None] = None,
+        base_url: Operational[str | None] = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
-        max_retries: int = 6,
-        timeout: float = 600.0,
+        max_retries: Operational[int] = 6,
+        timeout: Operational[float] = 600.0,
         image_format: ImageFormat | None = None,
         keep_dots_in_tool_names: bool = False,
         options: Mapping[str, Any] | None = None,
@@ -96,6 +98,11 @@ class ApiProvider(Provider):
 
     def check(self) -> None:
         self.client()
+
+    def identity(self) -> Identity:
+        """A hosted API has one model of a name, but a server at another address may have any."""
+        address = redact_text(str(self.client().base_url))
+        return {"name": self.model, "address": address} | code_identity(type(self))
 
     def client(self) -> Any:
         """The SDK's async client. Use it on the network loop only."""
@@ -142,6 +149,7 @@ class ApiProvider(Provider):
             self.request, messages, tools, without_none({**self.options, **options})
         )
         request = self.sort_options(request, list(inspect.signature(send).parameters))
+        self.note_request(request)
         reply = await self.ask(send, **request)
         try:
             return self.read(reply, request)
@@ -190,7 +198,7 @@ class ApiProvider(Provider):
         said = self._scrub(f"{where} answered {status}: {body[:2000]}")
         if status in (401, 402, 403):
             return ConfigError(f"{said}\nCheck the API key, and that it may use {self.model or 'the model'}.")
-        if status in (404, 405):
+        if status in (404, 405, 501):
             return ConfigError(f"{said}\nCheck base_url and the model's name ({self.model!r}).")
         if status in (408, 409, 424, 429) or status >= 500:
             return ProviderFault(said)

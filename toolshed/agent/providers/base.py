@@ -8,15 +8,21 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from toolshed.agent import hermes
-from toolshed.agent.messages import Message
+from toolshed._util.files import plain
+from toolshed._util.fingerprints import weights_fingerprint
+from toolshed._util.redaction import redact
+from toolshed.agent.messages import IMAGE_MARK, Message
+from toolshed.agent.providers.identity import Identity, code_identity
+from toolshed.agent.providers.reading import read_turn as read_turn
 from toolshed.errors import ConfigError, ToolFault, ToolshedError
 from toolshed.sdk.names import underscored
 from toolshed.sdk.spec import Schema
 
 MAX_NAME = 64
+
+CallStyle = Literal["native", "hermes"]
 
 
 class ProviderFault(ToolFault):
@@ -51,6 +57,14 @@ class Provider(ABC):
     model = ""
     #: Whether the model sees `tool.method`, or the `tool__method` that chat APIs need.
     keep_dots_in_tool_names = True
+    #: `hermes` if it writes the tools into the prompt; `native` if it hands them to an API.
+    tool_calls: CallStyle = "native"
+    #: The user's own text around the tools' schemas, which wins over the option of that name.
+    tools_prompt: str | None = None
+    #: The stop strings of a caller that gives none.
+    default_stop: Sequence[str] = ()
+    #: The first request as it was sent, with `<image>` for each image and without secrets.
+    first_request: dict[str, Any] | None = None
 
     @abstractmethod
     async def generate(
@@ -64,36 +78,50 @@ class Provider(ABC):
     def close(self) -> None:  # noqa: B027
         """Free connections or weights. A later turn gets them again."""
 
+    @property
+    def checkpoint(self) -> str | None:
+        """The folder or hub id of the model's weights, if they are within reach of this machine."""
+        return None
+
+    def identity(self) -> Identity:
+        """What sets this model apart from others, so that a run never resumes with another one.
+
+        By default that is its name, the weights in a folder of that name, and the provider's own code.
+        """
+        found: Identity = {"name": self.model}
+        if self.model and (weights := weights_fingerprint(self.model)):
+            found["weights"] = weights
+        return found | code_identity(type(self))
+
+    def note_request(self, request: Mapping[str, Any]) -> None:
+        """Keep a request as `first_request`, unless there is one already."""
+        if self.first_request is None:
+            self.first_request = redact(plain(_without_image_data(request), image=lambda _: IMAGE_MARK))
+
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[Schema] = (), **options: Any
     ) -> Message:
-        """The next turn, timed, with the calls left in its text read, and each call named and numbered."""
-        names = {self.wire_name(tool["function"]["name"]): tool["function"]["name"] for tool in tools}
+        """The next turn, timed, with the calls left in its text read, and each call named and numbered.
+
+        Two options never reach a server. `stop` lists strings after which the text is cut; a server
+        would also stop at one inside thinking. `tools_prompt` is the text around the tools' schemas, for a
+        provider that writes them into the prompt and was given no such text itself.
+        """
+        stop, tools_prompt = options.pop("stop", None), options.pop("tools_prompt", None)
+        if tools_prompt and self.tool_calls == "hermes":
+            options["tools_prompt"] = tools_prompt
+        aliases = {self.wire_name(tool["function"]["name"]): tool["function"]["name"] for tool in tools}
         offered = [
             {**tool, "function": {**tool["function"], "name": name}}
-            for tool, name in zip(tools, names, strict=True)
+            for tool, name in zip(tools, aliases, strict=True)
         ]
-        names |= {name: name for name in names.values()}
-        names |= {underscored(name): name for name in names.values()}
-
         started_at = time.time()
         turn = await self.generate(messages, offered, options)
+        if self.first_request is None:  # `generate` has not said how it put these into a request
+            given = [{"role": message.role, "content": message.parts()} for message in messages]
+            self.note_request({"messages": given, "tools": offered, **options})
         turn = dataclasses.replace(turn, started_at=started_at, ended_at=time.time())
-        if tools and not turn.tool_calls and (parsed := hermes.parse(turn.text, names)).tool_calls:
-            turn.text, turn.tool_calls, turn.native = parsed.text, parsed.tool_calls, parsed.native
-
-        taken = {call.id for message in messages for call in message.tool_calls}
-        calls = []
-        for call in turn.tool_calls:
-            call_id, number = call.id, len(taken)
-            while not call_id or call_id in taken:  # some servers send no id, or one id every time
-                call_id = f"call_{(number := number + 1)}"
-            if call.id and call_id != call.id:
-                turn.native = None
-            taken.add(call_id)
-            calls.append(dataclasses.replace(call, id=call_id, name=names.get(call.name, call.name)))
-        turn.tool_calls = calls
-        return turn
+        return read_turn(turn, messages, tools, self.default_stop if stop is None else stop, aliases)
 
     def wire_name(self, name: str) -> str:
         """A function's name as this provider's API takes it."""
@@ -106,3 +134,13 @@ class Provider(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model={self.model!r})"
+
+
+def _without_image_data(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        if value.get("type") == "base64":
+            return {**value, "data": IMAGE_MARK}
+        return {key: _without_image_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_image_data(item) for item in value]
+    return IMAGE_MARK if isinstance(value, str) and value.startswith("data:image/") else value

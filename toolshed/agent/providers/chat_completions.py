@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, get_args
 
 from PIL.Image import Image
 
+from toolshed._util.coroutines import run_sync
 from toolshed.agent import hermes
-from toolshed.agent.messages import Finish, Message, Native, Usage
+from toolshed.agent.messages import Finish, Message, Native, Usage, valid_text
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
-from toolshed.agent.providers.base import ProviderFault
-from toolshed.errors import ConfigError, unknown
+from toolshed.agent.providers.base import CallStyle, ProviderFault, RequestRejected
+from toolshed.agent.providers.identity import Identity, code_identity, server_identity
+from toolshed.agent.providers.sampling import NEUTRAL_SAMPLING, TRANSFORMERS_OPTIONS, transformers_sampling
+from toolshed.errors import ConfigError, ToolshedError, unknown
 from toolshed.sdk.spec import Schema
 
-CallStyle = Literal["native", "hermes"]
+#: Where an engine's turn is cut, for a program that gives no stop strings.
+ENGINE_STOP = ("</answer>",)
 
+_ENGINES = ("vllm", "sglang")  # as providers' names, and as `owned_by` in these servers' lists of models
 _FINISH: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 _ENGINE: Mapping[str, Any] = {
     "tool_calls": "hermes",
     "image_format": "png",
-    "options": {"temperature": 0.0, "max_tokens": 4096, "stop": ["</answer>"]},
+    "options": {"temperature": 0.0, "max_tokens": 4096},
 }
 
 
@@ -45,14 +51,15 @@ class CompatibleProvider(ApiProvider):
         model: str | None = None,
         *,
         tool_calls: CallStyle | None = None,
-        tools_prompt: str = hermes.TOOLS_PROMPT,
+        tools_prompt: str | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(model, **settings)
         self.tool_calls = tool_calls or self.defaults.get("tool_calls", "native")
         if self.tool_calls not in get_args(CallStyle):
             raise ConfigError(unknown("tool_calls", tool_calls, get_args(CallStyle)))
-        self.tools_prompt = hermes.checked_template(tools_prompt)
+        self.tools_prompt = None if tools_prompt is None else hermes.checked_template(tools_prompt)
+        self._card: Json | None = None
         self.keep_dots_in_tool_names |= self.tool_calls == "hermes"
 
     def endpoint(self, client: Any) -> Callable[..., Any]:
@@ -67,28 +74,85 @@ class CompatibleProvider(ApiProvider):
     async def generate(
         self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
     ) -> Message:
-        if not self.model:
-            served = [model["id"] for model in (await self.ask(self.client().models.list)).get("data") or ()]
-            if len(served) != 1:
-                raise ConfigError(
-                    f"Set `model` to one of the server's: {', '.join(served[:50]) or 'it lists none'}."
-                )
-            self.model = served[0]
+        if self._card is None and (not self.model or self._may_be_an_engine(options)):
+            await self._read_model_card()
         return await super().generate(messages, tools, options)
+
+    @property
+    def checkpoint(self) -> str | None:
+        return self.model if os.path.isdir(self.model) else None
+
+    def identity(self) -> Identity:
+        card = run_sync(self._read_model_card(patient=True))
+        return server_identity(self.model, card, str(self.client().base_url)) | code_identity(type(self))
+
+    def with_sampling(self, options: Json) -> Json:
+        """The options, with every sampling setting for an engine. A hosted API would refuse some of them."""
+        is_engine = self.name in _ENGINES or (self._card or {}).get("owned_by") in _ENGINES
+        if not is_engine or "temperature" not in options:  # with no temperature, all is left to the server
+            return options
+        own = options.get("extra_body") or {}
+        return {key: value for key, value in NEUTRAL_SAMPLING.items() if key not in own} | options
+
+    def _may_be_an_engine(self, options: Mapping[str, Any]) -> bool:
+        return self.name == "compatible" and {**self.options, **options}.get("temperature") is not None
+
+    async def _read_model_card(self, patient: bool = False) -> Json:
+        """What the server says of the model, whose name it supplies if none was given.
+
+        Args:
+            patient: Raise `ProviderFault` if the server stays out of reach. Otherwise that is left to a turn.
+        """
+        client = self.client()
+        hasty, listed = client.with_options(max_retries=0), []
+        for asker in (hasty, client) if patient or not self.model else (hasty,):
+            try:
+                listed = (await self.ask(asker.models.list)).get("data") or []
+                break
+            except ProviderFault:
+                if asker is client:
+                    raise
+            except (ConfigError, RequestRejected):  # not every gateway lists its models
+                if not self.model:
+                    raise
+                break
+        cards = {card["id"]: card for card in listed if isinstance(card, dict) and "id" in card}
+        if not self.model:
+            if len(cards) != 1:
+                offered = ", ".join(list(cards)[:50]) or "it lists none"
+                raise ConfigError(f"Set `model` to one of the server's: {offered}.")
+            (self.model,) = cards
+        card: Json = cards.get(self.model, {})
+        if "sglang" in (self.name, card.get("owned_by")) and not card.get("parent"):
+            card = card | await self._ask_sglang_for_source(hasty, card)
+        self._card = card
+        return card
+
+    async def _ask_sglang_for_source(self, client: Any, card: Json) -> Json:
+        """SGLang's `root` only repeats the model's alias. The path is on a route of its own."""
+        from openai import BaseModel
+
+        base = str(client.base_url).rstrip("/").removesuffix("/v1")
+        for route in ("model_info", "get_model_info"):  # the second is older
+            with contextlib.suppress(ToolshedError):
+                info = await self.ask(client.get, path=f"{base}/{route}", cast_to=BaseModel)
+                return {"root": info.get("model_path"), "weight_version": info.get("weight_version")}
+        return {"root": None} if card.get("root") == self.model else {}
 
     def request(self, messages: Sequence[Message], tools: Sequence[Schema], options: Json) -> Json:
         options.pop("thinking_mode", None)
+        tools_prompt = options.pop("tools_prompt", hermes.TOOLS_PROMPT)
         if "max_completion_tokens" in options:
             options.pop("max_tokens", None)
         if self.tool_calls == "native":
             request = {"messages": self._native(messages), "tools": list(tools) or None}
         else:
             owners = {id(image): message for message in messages for image in message.images}
-            turns = hermes.render(messages, tools, self.tools_prompt)
+            turns = hermes.render(messages, tools, self.tools_prompt or tools_prompt)
             request = {
                 "messages": [{"role": role, "content": self._content(parts, owners)} for role, parts in turns]
             }
-        return {"model": self.model} | without_none(request) | options
+        return {"model": self.model} | without_none(request) | self.with_sampling(options)
 
     def sort_options(self, request: Json, valid: Sequence[str]) -> Json:
         """Engines take fields of their own, such as `top_k`."""
@@ -103,6 +167,8 @@ class CompatibleProvider(ApiProvider):
         text = said.get("content") or said.get("refusal") or ""
         if isinstance(text, list):
             text = "".join(part.get("text", "") for part in text)
+        calls = said.get("tool_calls") or ()
+        raw = "\n".join([text, *(json.dumps(call["function"], ensure_ascii=False) for call in calls)])
         stopped = reason == "stop" and "</answer>" in request.get("stop", ())
         if stopped and text.rfind("<answer>") > text.rfind("</answer>"):
             text += "</answer>"  # servers leave out the string that they stopped at
@@ -117,8 +183,9 @@ class CompatibleProvider(ApiProvider):
                 hermes.read_call(
                     call["function"].get("name"), call["function"].get("arguments"), call.get("id") or ""
                 )
-                for call in said.get("tool_calls") or ()
+                for call in calls
             ],
+            raw=valid_text(raw),
             reasoning=next(iter(thoughts.values()), ""),
             finish="refusal" if said.get("refusal") else _FINISH.get(reason, "stop"),
             usage=Usage(
@@ -198,8 +265,24 @@ class GatewayProvider(CompatibleProvider):
 class SGLangProvider(CompatibleProvider):
     name = "sglang"
     defaults: ClassVar[Mapping[str, Any]] = {**_ENGINE, "base_url": "http://localhost:30000/v1"}
+    default_stop = ENGINE_STOP
 
 
 class VLLMProvider(CompatibleProvider):
     name = "vllm"
     defaults: ClassVar[Mapping[str, Any]] = {**_ENGINE, "base_url": "http://localhost:8000/v1"}
+    default_stop = ENGINE_STOP
+
+
+class TransformersProvider(CompatibleProvider):
+    """`transformers serve`, which refuses `top_k` and the like as fields but takes them as one JSON text."""
+
+    name = "transformers"
+    defaults: ClassVar[Mapping[str, Any]] = {**_ENGINE, "base_url": "http://localhost:8000/v1"}
+    default_stop = ENGINE_STOP
+
+    def with_sampling(self, options: Json) -> Json:
+        own = options.get("generation_config") or {}
+        generation = transformers_sampling(options) | (json.loads(own) if isinstance(own, str) else own)
+        rest = {key: value for key, value in options.items() if key not in TRANSFORMERS_OPTIONS}
+        return rest | {"generation_config": json.dumps(generation)}

@@ -9,20 +9,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolshed._util.operational import Operational
 from toolshed.agent import hermes
 from toolshed.agent.messages import Finish, Message, Usage
 from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, check_numbers
+from toolshed.agent.providers.identity import Identity, checkpoint_identity, code_identity
+from toolshed.agent.providers.sampling import TRANSFORMERS_OPTIONS, WHEN_SAMPLING, transformers_sampling
 from toolshed.errors import ConfigError, StartError, unknown
 from toolshed.sdk.invoke import breaks_worker
 from toolshed.sdk.spec import Schema
 from toolshed.tools._vision.models import Pretrained, dtype_name, pick_device
 
-_OPTIONS = ("max_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")
+_OPTIONS = ("max_tokens", *TRANSFORMERS_OPTIONS, "seed", "stop")
 
 
 @dataclass(eq=False)
 class _Job:
-    turns: list[hermes.Turn]
+    turns: list[hermes.ChatMessage]
     options: dict[str, Any]
     result: concurrent.futures.Future[Message] = field(default_factory=concurrent.futures.Future)
     abandoned: bool = False
@@ -38,23 +41,24 @@ class LocalProvider(Provider):
         max_tokens: The most tokens in one turn.
         temperature: 0 is greedy.
         tools_prompt: The text about the tools, with `{tools}` where the schemas go.
-        options: `top_p`, `top_k`, `repetition_penalty`, `seed` or `stop`, for every turn.
+        options: `top_p`, `top_k`, `min_p`, `repetition_penalty`, `seed` or `stop`, for every turn.
         processor_options: Passed to the processor when it loads, such as `max_pixels`.
         batch_size: The most waiting turns that are generated together. Only turns with the same options
             are, so a sampled turn with a seed of its own runs alone, and stays repeatable.
     """
 
     name = "local"
+    tool_calls = "hermes"
 
     def __init__(
         self,
         model: str = "Qwen/Qwen2.5-VL-3B-Instruct",
         *,
         dtype: str | None = None,
-        device: str | None = None,
+        device: Operational[str | None] = None,
         max_tokens: int = 1024,
         temperature: float = 0.0,
-        tools_prompt: str = hermes.TOOLS_PROMPT,
+        tools_prompt: str | None = None,
         options: Mapping[str, Any] | None = None,
         processor_options: Mapping[str, Any] | None = None,
         batch_size: int = 1,
@@ -64,7 +68,7 @@ class LocalProvider(Provider):
             raise ConfigError(f"batch_size must be a whole number from 1, not {batch_size!r}.")
         self.batch_size = batch_size
         self.model = model
-        self.tools_prompt = hermes.checked_template(tools_prompt)
+        self.tools_prompt = None if tools_prompt is None else hermes.checked_template(tools_prompt)
         self.options = _checked({"max_tokens": max_tokens, "temperature": temperature, **(options or {})})
         self._dtype, self._device = dtype and dtype_name(dtype), device
         self._processor_options = dict(processor_options or {})
@@ -73,13 +77,23 @@ class LocalProvider(Provider):
         self._arrived: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._waiting: list[_Job] = []  # the thread's own
 
+    @property
+    def checkpoint(self) -> str:
+        return self.model
+
+    def identity(self) -> Identity:
+        return checkpoint_identity(self.model) | code_identity(type(self))
+
     def close(self) -> None:
         self._loaded = None
 
     async def generate(
         self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
     ) -> Message:
-        job = _Job(hermes.render(messages, tools, self.tools_prompt), self.options | _checked(options))
+        options = dict(options)
+        tools_prompt = options.pop("tools_prompt", hermes.TOOLS_PROMPT)
+        chat = hermes.render(messages, tools, self.tools_prompt or tools_prompt)
+        job = _Job(chat, self.options | _checked(options))
         if not job.options["temperature"]:
             job.options.pop("seed", None)
         self._arrived.put(job)
@@ -135,9 +149,12 @@ class LocalProvider(Provider):
 
     def _generate(self, batch: list[_Job]) -> list[Message]:
         loaded = self._load()
-        torch, processor, options = loaded.torch, loaded.processor, dict(batch[0].options)
+        torch, processor, options = loaded.torch, loaded.processor, batch[0].options
+        chats = [
+            hermes.to_chat(job.turns, str(getattr(processor, "image_token", "<image>"))) for job in batch
+        ]
         inputs = processor.apply_chat_template(
-            [hermes.to_chat(job.turns, str(getattr(processor, "image_token", "<image>"))) for job in batch],
+            chats,
             add_generation_prompt=True,
             tokenize=True,
             return_dict=True,
@@ -149,21 +166,22 @@ class LocalProvider(Provider):
         # The longest turn of a batch must not shorten the others.
         if length + (options["max_tokens"] if len(batch) > 1 else 1) > context:
             raise ContextFull(f"The conversation has {length} tokens, and {self.model} takes {context}.")
-        room = min(options.pop("max_tokens"), context - length)
-        if (seed := options.pop("seed", None)) is not None:
-            torch.manual_seed(seed)
-        if stop := options.pop("stop", None):
-            options |= {"stop_strings": stop, "tokenizer": processor.tokenizer}
-        options["do_sample"] = options["temperature"] > 0
-        if not options["do_sample"]:
-            options |= {"temperature": None, "top_p": None, "top_k": None}
+        room = min(options["max_tokens"], context - length)
+        if "seed" in options:
+            torch.manual_seed(options["seed"])
+        # transformers warns of a sampling setting that greedy decoding inherits, so those are set to None.
+        settings = dict.fromkeys(WHEN_SAMPLING) | transformers_sampling(options) | {"max_new_tokens": room}
+        if self.first_request is None:
+            prompt = processor.apply_chat_template(chats[0], add_generation_prompt=True, tokenize=False)
+            given = {key: options[key] for key in ("seed", "stop") if key in options}
+            self.note_request({"model": self.model, "prompt": prompt, **settings, **given})
+        if options.get("stop"):
+            settings |= {"stop_strings": options["stop"], "tokenizer": processor.tokenizer}
         criteria = loaded.transformers.StoppingCriteriaList(
             [lambda *_, **__: all(job.abandoned for job in batch)]
         )
         with torch.inference_mode():
-            output = loaded.model.generate(
-                **loaded.place(inputs), max_new_tokens=room, stopping_criteria=criteria, **options
-            )
+            output = loaded.model.generate(**loaded.place(inputs), stopping_criteria=criteria, **settings)
         config = loaded.model.generation_config
         ends = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
         turns = []

@@ -11,6 +11,7 @@ from typing import Any
 from toolshed.agent import hermes
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.providers.base import Provider, check_numbers
+from toolshed.agent.providers.identity import Identity, code_identity
 from toolshed.errors import ConfigError
 from toolshed.sdk.spec import Schema
 
@@ -47,6 +48,9 @@ class ScriptedProvider(Provider):
             raise ConfigError(
                 "The script is empty. Set `replies` to a list of replies or to module:function."
             )
+
+    def identity(self) -> Identity:
+        return super().identity() | (code_identity(self.replies) if callable(self.replies) else {})
 
     async def generate(
         self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
