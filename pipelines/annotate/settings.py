@@ -17,6 +17,7 @@ class PipelineSettings(_Settings):
     labels: list[str] | None = None
     min_score: float = Field(default=0.0, ge=0, le=1)
     max_objects: int = Field(default=50, ge=1)
+    working_pixels: int = Field(default=4_000_000, ge=10_000)
     detector: str | None = None
     concurrency: int = 8
     retries: int = 2
