@@ -1,7 +1,10 @@
 import io
 import math
+import sys
+from pathlib import Path
 
 import numpy as np
+import OpenEXR
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +19,9 @@ GREY = np.tile(np.arange(0, 256, 8, dtype=np.uint8), (24, 1))
 PHOTO = Image.fromarray(GREY).convert("RGB")
 MILLIMETRES = np.array([[0, 1500, 2000], [65535, 1000, 500]], np.uint16)
 METRES = np.array([[0, 1.5, 2], [0, 1, 0.5]])
+FLOATS = METRES.astype(np.float32)
+# Stored 96 × 64, blue with a red top left quarter, and turned clockwise by both its container and its EXIF.
+HEIC = Path(__file__).with_name("portrait.heic")
 
 
 def saved(image, kind="PNG", **options):
@@ -28,6 +34,17 @@ def npy(array):
     file = io.BytesIO()
     np.save(file, array)
     return file.getvalue()
+
+
+def exr(**channels):
+    file = io.BytesIO()
+    OpenEXR.File({}, {name: np.ascontiguousarray(pixels) for name, pixels in channels.items()}).write(file)
+    return file.getvalue()
+
+
+def pfm(array, scale=-1.0):
+    """Rows run from the bottom up, and the scale's sign gives the byte order."""
+    return b"Pf\n3 2\n%f\n" % scale + array[::-1].astype("<f4" if scale < 0 else ">f4").tobytes()
 
 
 def exif(**tags):
@@ -77,14 +94,40 @@ def test_transparent_parts_are_white_and_equal_photos_hash_alike():
         (b"<html>", "not an image"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
         (saved(PHOTO, "JPEG")[:-40], "damaged"),
+        (HEIC.read_bytes()[:-40], "damaged"),
+        (HEIC.read_bytes()[:60], "damaged"),
         (b"P6 9000 9000 255\n", "too large: 9000x9000"),
         (b"P6 90000 90000 255\n", "too large"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_file_names_its_cause(data, cause):
     with pytest.raises(InputError, match=cause):
         load_image(data)
+
+
+def test_a_phones_heic_is_turned_once_and_keeps_its_focal_length():
+    image = load_image(HEIC)
+    assert (image.mode, image.size) == ("RGB", (64, 96))
+    assert np.allclose(image.getpixel((56, 8)), (255, 0, 0), atol=12)
+    assert np.allclose([image.getpixel(at) for at in ((8, 8), (8, 88), (56, 88))], (0, 0, 255), atol=12)
+    assert exif_focal_length(image) == pytest.approx(26 * math.hypot(64, 96) / math.hypot(36, 24))
+
+
+def test_heic_and_exr_keep_to_the_size_limit_and_name_their_extra(monkeypatch):
+    for load, source, module in ((load_image, HEIC, "pi_heif"), (load_depth, exr(Z=FLOATS), "OpenEXR")):
+        with pytest.raises(InputError, match="too large"):
+            load(source, max_pixels=5)
+        monkeypatch.setitem(sys.modules, module, None)
+        with pytest.raises(InputError, match=r"\[formats\]"):
+            load(source)
+
+
+def test_far_depth_is_kept():
+    far = np.array([[2.0, 2.0], [150.0, 9000.0]])
+    assert np.array_equal(
+        depth_of(attach_depth(PHOTO.resize((2, 2)), load_depth(npy(far)), Camera.centred(2, 2, 2))), far
+    )
 
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
@@ -125,8 +168,19 @@ def test_the_focal_length_survives_loading_rotation_and_scaling():
         (npy(MILLIMETRES[..., None]), " MM"),
         (npy(np.where(METRES > 0, METRES, np.nan)), None),
         (npy(np.asfortranarray(METRES * 100).astype(">f4")), "cm"),
+        (npy(MILLIMETRES.astype(">u2")), "mm"),
+        (b"P5\n# depth shift is 1000\n3 2\n65535\n" + MILLIMETRES.astype(">u2").tobytes(), "mm"),
+        (b"P5 3 2 4095\n" + (METRES * 1000).astype(">u2").tobytes(), "mm"),
+        (pfm(np.where(METRES > 0, METRES, np.inf)), None),
+        (pfm(METRES * 100, 2.0), "cm"),
+        (exr(R=FLOATS), None),
+        (exr(R=FLOATS, G=FLOATS * 0, B=FLOATS * 0), None),
+        (exr(R=FLOATS, G=FLOATS, B=FLOATS, A=FLOATS * 0 + 1), None),
+        (exr(R=FLOATS + 1, G=FLOATS + 2, Z=np.where(METRES > 0, FLOATS, np.float32(1e10))), None),
+        (exr(**{"Layer.Normal.Z": FLOATS + 1, "Layer.Depth.Z": FLOATS}), None),
+        (exr(Y=np.where(METRES > 0, METRES, 65504).astype(np.float16)), None),
     ],
-    ids=range(5),
+    ids=range(16),
 )
 def test_depth_files_read_as_metres(data, unit):
     assert np.allclose(load_depth(data, unit), METRES)
@@ -143,8 +197,13 @@ def test_depth_files_read_as_metres(data, unit):
         (npy(np.ones((2, 2, 3))), "m", "height × width"),
         (npy(METRES)[:-8], "m", "damaged"),
         (npy(METRES).replace(b"(2, 3), }" + b" " * 8, b"(99999, 99999), }"), "m", "too large"),
+        (exr(R=FLOATS, G=FLOATS + 1), None, "channels that differ"),
+        (exr(Z=FLOATS)[:-9], None, "damaged"),
+        (exr(Z=FLOATS)[:30], None, "damaged"),
+        (pfm(METRES, -0.001), None, "scale 0.001"),
+        (pfm(METRES).replace(b"Pf", b"PF"), None, "three channels"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_a_bad_depth_file_names_its_cause(data, unit, cause):
     with pytest.raises(InputError, match=cause):

@@ -1,0 +1,23 @@
+"""Read photos and depth maps as people save them, and keep a photo's depth and camera with it."""
+
+from toolshed.images.attached import attach_camera, attach_depth, camera_of, crop, depth_of
+from toolshed.images.depth import DEPTH_UNITS, load_depth
+from toolshed.images.files import MAX_FILE_BYTES, MAX_PIXELS, Source
+from toolshed.images.photos import IMAGE_SUFFIXES, exif_focal_length, load_image, to_rgb
+
+__all__ = [
+    "DEPTH_UNITS",
+    "IMAGE_SUFFIXES",
+    "MAX_FILE_BYTES",
+    "MAX_PIXELS",
+    "Source",
+    "attach_camera",
+    "attach_depth",
+    "camera_of",
+    "crop",
+    "depth_of",
+    "exif_focal_length",
+    "load_depth",
+    "load_image",
+    "to_rgb",
+]
