@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from toolshed._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from toolshed.code_executor import CodeExecutor as CodeExecutor
     from toolshed.errors import BadCall as BadCall
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from toolshed.tool_manifest import get_tool_class as get_tool_class
     from toolshed.tool_manifest import list_available_tools as list_available_tools
     from toolshed.tool_result import ToolResult as ToolResult
-
-__version__ = "0.2.0"
 
 _HOMES = {
     "BadCall": "errors",
