@@ -40,6 +40,30 @@ PHOTO = Image.new("RGB", (100, 60), "blue")
         ("I see 1 cup and 0 plates.", 1, []),
         ("[(320, 240), (-0.5, 0.5)]", 1, []),
         ("[]", 1, []),
+        # Molmo2, whose thousandths hold whatever scale is set
+        ('<points coords="1 1 120 340 2 1000 007">cups</points>', 1000, [(0.12, 0.34), (1, 0.007)]),
+        ('Counting the <points alt="(1, 2)" coords="1 1 120 340">cup</points> shows 1.', 100, [(0.12, 0.34)]),
+        (
+            '<points coords="1 1 100 200">a</points> <points coords="1 1 300 400"/>',
+            1,
+            [(0.1, 0.2), (0.3, 0.4)],
+        ),
+        ('<points coords="1 1 100 200;2 2 300 400 3 500 600">cups</points>', 1000, [(0.1, 0.2)]),
+        ('<points coords="2 1 300 400">cup (0.5, 0.5)</points>', 1, []),
+        (
+            '<points coords="0.5 1 100 200 2 300 400\t1.0 3 500 600">cups</points>',
+            1000,
+            [(0.1, 0.2), (0.3, 0.4)],
+        ),
+        ('<tracks coords="2.0 1 100 200;2.5 1 110 210">cup</tracks>', 1000, [(0.1, 0.2)]),
+        ('<points coords="1 1 100 200 2 300 40', 1000, [(0.1, 0.2)]),
+        ('<points coords="1 1 100 200 2 300 400', 1000, [(0.1, 0.2), (0.3, 0.4)]),
+        ('<points coords="1 1 100 200 2 3000 400">cups</points>', 1000, [(0.1, 0.2)]),
+        # Reasoning
+        ('<think>Is it {"point_2d": [100, 100]}? No.</think>[(250, 500)]', 1000, [(0.25, 0.5)]),
+        ("Is it (0.1, 0.1)? No.</think>[(0.25, 0.5)]", 1, [(0.25, 0.5)]),
+        ("<think>Is it (0.1, 0.1)? No.</think>There are none.", 1, []),
+        ("<think>Is it (0.1, 0.1), or", 1, []),
     ],
 )
 def test_point_formats(answer, corner, points):
@@ -52,6 +76,17 @@ def test_point_formats(answer, corner, points):
 )
 def test_any_answer_gives_points_inside_the_image(parts):
     assert all(0 <= x <= 1 and 0 <= y <= 1 for x, y in parse_points("".join(parts)))
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 1000)), unique=True, max_size=12), st.data())
+def test_molmo2s_answer_gives_its_points_and_no_other_wherever_it_is_cut(points, data):
+    coords = " ".join(f"{index} {x:03d} {y:03d}" for index, (x, y) in enumerate(points, 1))
+    answer, expected = f'<points coords="1 {coords}">it</points>', [(x / 1000, y / 1000) for x, y in points]
+    assert parse_points(answer, (1000, 1000)) == expected
+    cut = answer[: data.draw(st.integers(0, len(answer)))]
+    found = parse_points(cut, (1000, 1000))
+    assert found == expected[: len(found)]
 
 
 def test_smolvlm_answers_questions_in_one_batch():
@@ -107,6 +142,22 @@ def test_qwen_points_in_the_pixels_of_the_image_as_it_was_resized(tiny, monkeypa
     assert one.image[0].getpixel((25, 15)) == (255, 0, 0)
     assert call(tool, "detect_all", image=PHOTO, obj_name="mug").value == [(0.25, 0.25), (0.5, 1)]
     assert asked[0].startswith("Point to the red mug. Answer in JSON") and asked[1] == "Every mug!"
+
+
+def test_molmo2_is_asked_in_plain_words_and_its_reasoning_is_not_read(tiny, monkeypatch):
+    tool = VLMTool(tiny("molmo2"), max_new_tokens=2)
+    assert call(tool, "detect_one", image=PHOTO, obj_name="mug").outcome == "no_result"  # random weights
+    processor, torch, asked = tool._net.processor, tool._net.torch, []
+    reply = processor.tokenizer('<points coords="1 1 250 050">mug</points>', return_tensors="pt").input_ids
+
+    def generate(input_ids, **_):
+        asked.append(processor.tokenizer.decode(input_ids[0], skip_special_tokens=True))
+        return torch.cat([input_ids, reply], dim=1)
+
+    monkeypatch.setattr(tool._net.model, "generate", generate)
+    assert tool.detect_one(PHOTO, "mug").value == [(0.25, 0.05)] and asked == ["Point to the mug."]
+    processor.chat_template += "<think>\n"  # now the same words are reasoning that was cut off
+    assert tool.detect_one(PHOTO, "mug").outcome == "no_result"
 
 
 def test_molmo_gets_its_own_calls_and_padding(tiny, monkeypatch):

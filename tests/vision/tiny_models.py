@@ -31,17 +31,18 @@ def _clip_tokenizer():
     return tf.CLIPTokenizer(vocab=vocab, merges=[], pad_token="!", model_max_length=16)
 
 
-def owlv2():
-    config = tf.Owlv2Config(
+def owl(version):
+    config = getattr(tf, f"{version}Config")(
         text_config=LAYER | {"vocab_size": 64, "bos_token_id": 55, "eos_token_id": 56},
         vision_config=LAYER | {"image_size": 64, "patch_size": 16},
         projection_dim=16,
     )
-    model = tf.Owlv2ForObjectDetection(config)
+    model = getattr(tf, f"{version}ForObjectDetection")(config)
     for head in (model.box_head, model.class_head):
         for parameter in head.parameters():
             parameter.data.normal_(0, 0.1)
-    return model, tf.Owlv2Processor(tf.Owlv2ImageProcessor(size=SMALL_PICTURE), _clip_tokenizer())
+    images = getattr(tf, f"{version}ImageProcessor")(size=SMALL_PICTURE)
+    return model, getattr(tf, f"{version}Processor")(images, _clip_tokenizer())
 
 
 def omdet():
@@ -68,7 +69,7 @@ def omdet():
     return tf.OmDetTurboForObjectDetection(config), tf.OmDetTurboProcessor(images, _clip_tokenizer())
 
 
-def grounding_dino():
+def grounding_dino(version="GroundingDino"):
     # The model finds the ends of phrases by BERT's own ids for these tokens.
     fixed = {
         0: "[PAD]",
@@ -82,7 +83,7 @@ def grounding_dino():
         3: "cat",
     }
     tokenizer = tf.BertTokenizer(vocab={fixed.get(index, f"w{index}"): index for index in range(1030)})
-    config = tf.GroundingDinoConfig(
+    config = getattr(tf, f"{version}Config")(
         backbone_config=SWIN,
         text_config=LAYER | {"model_type": "bert", "vocab_size": 1030},
         d_model=32,
@@ -93,7 +94,7 @@ def grounding_dino():
         decoder_ffn_dim=32,
     )
     images = tf.GroundingDinoImageProcessor(size={"shortest_edge": 96, "longest_edge": 160})
-    return tf.GroundingDinoForObjectDetection(config), tf.GroundingDinoProcessor(images, tokenizer)
+    return getattr(tf, f"{version}ForObjectDetection")(config), tf.GroundingDinoProcessor(images, tokenizer)
 
 
 def rt_detr():
@@ -166,6 +167,57 @@ def depth_anything(kind="metric"):
     return tf.DepthAnythingForDepthEstimation(config), images
 
 
+def zoedepth():
+    backbone = tf.BeitConfig(
+        **LAYER | {"num_hidden_layers": 4},
+        image_size=64,
+        out_indices=[1, 2, 3, 4],
+        reshape_hidden_states=False,
+        use_relative_position_bias=True,
+    )
+    config = tf.ZoeDepthConfig(
+        backbone_config=backbone,
+        neck_hidden_sizes=[8] * 4,
+        fusion_hidden_size=8,
+        bottleneck_features=8,
+        bin_embedding_dim=8,
+        bin_configurations=[
+            {"name": "nyu", "n_bins": 4, "min_depth": 0.001, "max_depth": 10.0},
+            {"name": "kitti", "n_bins": 4, "min_depth": 0.001, "max_depth": 80.0},
+        ],
+        num_patch_transformer_layers=4,
+        patch_transformer_hidden_size=128,
+        patch_transformer_intermediate_size=8,
+        patch_transformer_num_attention_heads=2,
+    )
+    images = tf.ZoeDepthImageProcessor(size=SMALL_PICTURE, ensure_multiple_of=32)
+    return tf.ZoeDepthForDepthEstimation(config), images
+
+
+def molmo2():
+    special = ["<|endoftext|>", "<|image|>", "<|video|>", "<im_patch>", "<im_col>", "<im_start>", "<im_end>"]
+    special += ["<low_res_im_start>", "<frame_start>", "<frame_end>", "<im_low>"]
+    vocab = {word: index for index, word in enumerate([*special, *sorted(ByteLevel.alphabet())])}
+    tokenizer = tf.Qwen2Tokenizer(vocab=vocab, merges=[])
+    tokenizer.add_tokens(special, special_tokens=True)
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+    config = tf.Molmo2Config(
+        text_config=LAYER | heads | {"vocab_size": len(vocab)},
+        vision_config=LAYER | heads,
+        adapter_config=heads
+        | {"vision_feature_layer": [0], "hidden_size": 16, "intermediate_size": 16, "text_hidden_size": 16},
+        image_patch_id=3,
+        image_start_token_id=5,
+        image_end_token_id=6,
+        low_res_image_start_token_id=7,
+        frame_start_token_id=8,
+        frame_end_token_id=9,
+    )
+    template = "<|image|>{{ messages[0].content[1].text }}"
+    processor = tf.Molmo2Processor(tf.Molmo2ImageProcessor(), tf.Molmo2VideoProcessor(), tokenizer, template)
+    return tf.Molmo2ForConditionalGeneration(config), processor
+
+
 def qwen2_5_vl():
     special = ["<|endoftext|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
     vocab = {word: index for index, word in enumerate([*special, *sorted(ByteLevel.alphabet())])}
@@ -203,5 +255,10 @@ def qwen2_5_vl():
 
 BUILDERS = {
     builder.__name__: builder
-    for builder in (owlv2, omdet, grounding_dino, rt_detr, depth_pro, depth_anything, qwen2_5_vl)
-} | {"relative_depth": lambda: depth_anything("relative")}
+    for builder in (omdet, grounding_dino, rt_detr, depth_pro, depth_anything, zoedepth, qwen2_5_vl, molmo2)
+} | {
+    "relative_depth": lambda: depth_anything("relative"),
+    "owlv2": lambda: owl("Owlv2"),
+    "owlvit": lambda: owl("OwlViT"),
+    "mm_grounding_dino": lambda: grounding_dino("MMGroundingDino"),
+}

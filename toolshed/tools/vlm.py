@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from toolshed.errors import ConfigError, unknown
+from toolshed.errors import ConfigError, require, unknown
 from toolshed.sdk.base import tool_method
 from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups, pick_device
 from toolshed.tools._vision.prompted import Answer, PromptedPointer, Question
@@ -18,6 +19,7 @@ _AS_FRACTIONS = "Answer with a list of (x, y) pairs, each from 0 to 1, or with [
 #: By point format: what to ask for, and the bottom right corner's coordinate (None: in pixels as resized).
 _FORMATS: dict[str, tuple[str, int | None]] = {
     "percent": ("", 100),  # Molmo answers in its own tags unasked
+    "molmo2": ("", 1000),  # and so does Molmo2
     "pixels": (_AS_JSON, None),
     "thousandths": (_AS_JSON, 1000),
     "fractions": (_AS_FRACTIONS, 1),
@@ -32,8 +34,8 @@ class VLMTool(PromptedPointer):
         dtype: `float16`, `bfloat16`, `float32` or `auto`. By default float16 on a GPU and float32 on a CPU.
         use_8bit_quantization: Load the weights in 8 bits, through bitsandbytes.
         device: By default CUDA if the worker has a GPU, else the CPU.
-        point_format: `percent` (Molmo), `pixels` (Qwen2.5-VL), `thousandths` (other Qwen-VL) or `fractions`
-            (the rest). By default it follows the model's family.
+        point_format: `percent` (Molmo), `molmo2`, `pixels` (Qwen2.5-VL), `thousandths` (other Qwen-VL) or
+            `fractions` (the rest). By default it follows the model's family.
         prompts: Your own requests for `one` and `all`, each with `{name}` in it.
         max_new_tokens: The longest answer.
         trust_remote_code: Run the Python in the model's repository. By default only for allenai's Molmo.
@@ -59,6 +61,8 @@ class VLMTool(PromptedPointer):
         dtype = dtype or ("float32" if pick_device(device) == "cpu" else "float16")
         if trust_remote_code is None:
             trust_remote_code = model_name.startswith("allenai/Molmo")
+            if model_name.startswith("allenai/Molmo2"):  # recent versions of transformers have its code
+                trust_remote_code = not hasattr(require("transformers", "vision"), "Molmo2Config")
         self._net = net = Pretrained(model_name, dtype, device, trust_remote_code=trust_remote_code)
         self._molmo = net.config.model_type == "molmo"
         if self._molmo and not net.transformers.__version__.startswith("4."):
@@ -102,11 +106,11 @@ class VLMTool(PromptedPointer):
             texts = processor.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
         else:
             texts = [f"{getattr(processor, 'image_token', '')}{text}" for _, text in questions]
-        opened = bool(processor.tokenizer.bos_token) and texts[0].startswith(processor.tokenizer.bos_token)
+        has_bos = bool(processor.tokenizer.bos_token) and texts[0].startswith(processor.tokenizer.bos_token)
         inputs = processor(
             text=texts,
             images=[[image] for image, _ in questions],
-            add_special_tokens=not opened,
+            add_special_tokens=not has_bos,
             padding=True,
             return_tensors="pt",
         )
@@ -115,7 +119,10 @@ class VLMTool(PromptedPointer):
         if "image_grid_thw" in inputs:
             sizes = (inputs["image_grid_thw"][:, [2, 1]] * processor.image_processor.patch_size).tolist()
         start = 0 if net.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-        return self._decode(tokens[:, start:], sizes)
+        # A reasoning model's template may open <think> itself. An answer that is cut off never closes it.
+        opening = "<think>" if texts[0].rstrip().endswith("<think>") else ""
+        answers = self._decode(tokens[:, start:], sizes)
+        return [replace(answer, marked=opening + answer.marked) for answer in answers]
 
     def _ask_molmo(self, questions: list[Question]) -> list[Answer]:
         net, tokenizer = self._net, self._net.processor.tokenizer
@@ -156,6 +163,8 @@ class VLMToolWithQuestions(VLMTool):
 def _usual_format(model_type: str) -> str:
     if model_type == "molmo":
         return "percent"
+    if model_type == "molmo2":
+        return "molmo2"
     if model_type.startswith("qwen2_5"):
         return "pixels"
     return "thousandths" if model_type.startswith("qwen") else "fractions"
