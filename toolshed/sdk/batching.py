@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+#: How many results to hold, or a function of the tool that says so.
+Keep = int | Callable[[Any], int]
 
 
 class _Deferred(BaseException):
@@ -43,20 +45,24 @@ _batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
 class BatchedStep(Generic[Item, Result]):
     """A method defined on a list of items and called with one."""
 
-    def __init__(self, function: Callable[[Any, list[Item]], Sequence[Result]], max_size: int, keep: int):
+    def __init__(self, function: Callable[[Any, list[Item]], Sequence[Result]], max_size: int, keep: Keep):
         self._function = function
         self._name = function.__name__.lstrip("_")
         self.max_size = max_size
-        self.keep = keep
+        self._keep = keep
 
     def __get__(self, tool: BaseTool | None, owner: type) -> Callable[[Item], Result]:
         return cast(Callable[[Item], Result], self) if tool is None else functools.partial(self._one, tool)
+
+    def keep(self, tool: BaseTool) -> int:
+        """How many of this step's results the tool holds."""
+        return self._keep(tool) if callable(self._keep) else self._keep
 
     def _kept(self, tool: BaseTool) -> LRUCache[str, Result]:
         """This step's latest results on one tool instance, by their items' hashes."""
         name = f"_kept_{self._name}"
         if name not in vars(tool):
-            vars(tool)[name] = LRUCache(self.keep)
+            vars(tool)[name] = LRUCache(self.keep(tool))
         return cast("LRUCache[str, Result]", vars(tool)[name])
 
     def _one(self, tool: BaseTool, item: Item) -> Result:
@@ -83,13 +89,13 @@ class BatchedStep(Generic[Item, Result]):
     def run(self, tool: BaseTool, items: dict[str, Item]) -> dict[str, Result]:
         results = dict(zip(items, self._function(tool, list(items.values())), strict=True))
         tool.stat_counters.update({f"{self._name}_batches": 1, f"{self._name}_items": len(items)})
-        if self.keep:
+        if self.keep(tool):
             self._kept(tool).update(results)
         return results
 
 
 def batched(
-    *, max_size: int = 8, keep: int = 0
+    *, max_size: int = 8, keep: Keep = 0
 ) -> Callable[[Callable[[Any, list[Item]], Sequence[Result]]], BatchedStep[Item, Result]]:
     """Define a step on a list of items, call it with one, and let the worker fill the list.
 
@@ -99,7 +105,8 @@ def batched(
     Args:
         max_size: The most items in one batch.
         keep: How many results a worker holds for later calls, such as image embeddings. The pool then
-            sends calls on one `image` to the worker that has it. Do not alter a kept result.
+            sends calls on one `image` to the worker that has it. Do not alter a kept result. Where the
+            number depends on the model, give a function that takes the tool.
     """
     return lambda function: BatchedStep(function, max_size, keep)
 

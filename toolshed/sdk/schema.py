@@ -65,7 +65,7 @@ def describe(tool: BaseTool) -> ToolSpec:
         methods=methods | _reworded(tool, methods),
         max_batch_size=max((step.max_size for step in steps.values()), default=1),
         exclusive=tool.exclusive,
-        keeps=max((step.keep for step in steps.values()), default=0),
+        keeps=max((step.keep(tool) for step in steps.values()), default=0),
     )
 
 

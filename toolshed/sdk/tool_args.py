@@ -1,4 +1,4 @@
-"""Check a tool's `args` against its constructor, so that a wrong setting stops the start and not each call."""
+"""Check a tool's `args` against its constructor, so that a wrong setting is found at the start."""
 
 from __future__ import annotations
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 from PIL import Image
@@ -15,18 +17,34 @@ from toolshed.tool_result import ToolResult
 from toolshed.tools._vision import checks
 from toolshed.tools._vision.drawing import draw_boxes
 from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups
+from toolshed.tools._vision.open_detectors import Candidates, OpenDetector, open_detector
 from toolshed.tools._vision.pointing import MAX_NAME, Point, PointingTool, variable_name
 from toolshed.tools._vision.replies import rounded
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 
-# Scores are not comparable between families: DETR's softmax is sure of itself, OWL's sigmoid is not.
-_THRESHOLDS = {"detr": 0.7, "yolos": 0.7, "owlv2": 0.2, "owlvit": 0.1}
-_MAX_OVERLAP = 0.7
-_IRREGULAR = {"people": "person", "mice": "mouse", "knives": "knife"}
 
-#: An image, and the names to look for; none for a fixed-label model, whose one pass serves every name.
-Query = tuple[Image.Image, tuple[str, ...]]
+@dataclass(frozen=True)
+class _Family:
+    """How to ask a family of models, and which of its boxes to believe."""
+
+    threshold: float = 0.35  # the lowest score that counts
+    share_of_best: float = 0.0  # a box also needs this share of the best score for its name
+    max_overlap: float = 0.7  # the intersection over union above which two boxes show one object
+    prompt: str = ""  # goes before each name
+
+
+# Scores are not comparable between families: DETR's are near 1 for a plain object, and OWL's far lower.
+_FAMILIES = {
+    "detr": _Family(0.7),
+    "yolos": _Family(0.7),
+    "owlv2": _Family(0.2),
+    # OWL-ViT misses a cat that fills the picture if it is asked for the bare word. Its scores differ from
+    # name to name, and it draws several loose boxes around one object.
+    "owlvit": _Family(0.15, share_of_best=0.5, max_overlap=0.3, prompt="a photo of a "),
+}
+_KEPT_DETECTIONS = 256  # images, for a fixed-label model
+_IRREGULAR = {"people": "person", "mice": "mouse", "knives": "knife"}
 
 
 class Detection(TypedDict):
@@ -46,6 +64,8 @@ class DetectorTool(PointingTool):
         dtype: `float32`, `float16`, `bfloat16` or `auto`.
         device: By default CUDA if the worker has a GPU, else the CPU.
     """
+
+    _open_detector: OpenDetector | None = None
 
     def __init__(
         self,
@@ -69,9 +89,12 @@ class DetectorTool(PointingTool):
             self._labels = tuple(map(self._label, [labels] if isinstance(labels, str) else labels))
         except BadCall as error:
             raise ConfigError(f"The detector's labels: {error}") from None
-        self._threshold = _THRESHOLDS.get(config.model_type, 0.35) if threshold is None else threshold
+        self._family = _FAMILIES.get(config.model_type, _Family())
+        if threshold is not None:
+            self._family = replace(self._family, threshold=threshold, share_of_best=0)
         if self._open:
             self._net.load("AutoModelForZeroShotObjectDetection", "AutoProcessor")
+            self._open_detector = open_detector(self._net, self._family.threshold)
         else:
             self._net.load("AutoModelForObjectDetection", "AutoImageProcessor")
         self.version = self._net.version
@@ -85,7 +108,9 @@ class DetectorTool(PointingTool):
         return "detector"
 
     @tool_method(pure=True, stores=("*_boxes",), facts=("count", "detections", "variable"))
-    def detect_boxes(self, image: Image.Image, obj_name: str | None = None) -> ToolResult:
+    def detect_boxes(
+        self, image: Image.Image, obj_name: str | None = None, *, _draw: bool = True
+    ) -> ToolResult:
         """Find the boxes of objects in an image, the surest first.
 
         [[if:text]]Gives each label, score and [x0, y0, x1, y1] box, in fractions of the image.[[/if:text]]
@@ -109,7 +134,7 @@ class DetectorTool(PointingTool):
         return ToolResult(
             found,
             text=text if self.no_output_vars else f"{text} Stored ${variable}.",
-            image=None if self.no_output_image else draw_boxes(image, captions),
+            image=draw_boxes(image, captions) if _draw and not self.no_output_image else None,
             variables={variable: found},
             facts=facts,
         )
@@ -129,84 +154,62 @@ class DetectorTool(PointingTool):
                 return known[form]
         raise BadCall(f"This detector knows fixed labels only. {unknown('label', name, self._known)}")
 
+    def _phrase(self, name: str) -> str:
+        """What an open-vocabulary model is asked. A full stop would part two names for Grounding DINO."""
+        phrase, prompt = name.lower().replace(".", " "), self._family.prompt
+        return (
+            prompt + re.sub(r"^(an? (photo|image|picture) of )?((an?|the) )?", "", phrase)
+            if prompt
+            else phrase
+        )
+
     def _find(self, image: Image.Image, name: str | None) -> list[Detection]:
         wanted = (self._label(name),) if name else self._labels
         if self._open and not wanted:
             raise BadCall(
                 "Send obj_name: this detector finds what it is asked for, and has no list of labels."
             )
-        found = self._forward((image, wanted if self._open else ()))
-        return [
-            Detection(label=one["label"], score=one["score"], box=list(one["box"]))
-            for one in found
-            if not wanted or one["label"] in wanted
-        ]
+        if self._open_detector is None:
+            found = [one for one in self._forward(image) if not wanted or one["label"] in wanted]
+            return copy.deepcopy(found)  # the caller may change them, and they are kept
+        features, phrases = self._forward(image), [self._phrase(name) for name in wanted]
+        with self._net.torch.inference_mode():
+            candidates = self._open_detector.detect(features, phrases, image.size)
+        return _tidy(candidates, dict(enumerate(wanted)), image.size, self._family)
 
-    @batched(max_size=8, keep=256)
-    def _forward(self, queries: list[Query]) -> list[list[Detection]]:
-        run = self._run_open if self._open else self._run_fixed
-        return in_groups(queries, lambda query: (query[0].size, len(query[1])), run)
+    def _kept_images(self) -> int:
+        return _KEPT_DETECTIONS if self._open_detector is None else self._open_detector.kept_images
 
-    def _run_fixed(self, queries: list[Query]) -> list[list[Detection]]:
-        images, processor = [image for image, _ in queries], self._net.processor
+    @batched(max_size=8, keep=_kept_images)
+    def _forward(self, images: list[Image.Image]) -> list[Any]:
+        """The work that serves every name: each image's detections, or its features if any name may come."""
+        if self._open_detector is None:
+            return in_groups(images, lambda image: image.size, self._detect_fixed)
+        with self._net.torch.inference_mode():
+            return self._open_detector.encode(images)
+
+    def _detect_fixed(self, images: list[Image.Image]) -> list[list[Detection]]:
+        processor = self._net.processor
         outputs = self._net.forward(processor(images=images, return_tensors="pt"))
         sizes = [image.size[::-1] for image in images]
         results = processor.post_process_object_detection(
-            outputs, threshold=self._threshold, target_sizes=sizes
+            outputs, threshold=self._family.threshold, target_sizes=sizes
         )
-        return [_tidy(result, self._net.config.id2label, images[0].size) for result in results]
-
-    def _run_open(self, queries: list[Query]) -> list[list[Detection]]:
-        images, processor = [image for image, _ in queries], self._net.processor
-        phrases = [[name.lower().replace(".", " ") for name in names] for _, names in queries]
-        sizes = [image.size[::-1] for image in images]
-        if "grounding-dino" in self._net.config.model_type:
-            prompts = [". ".join(names) + "." for names in phrases]
-            inputs = processor(
-                images=images, text=prompts, padding=True, truncation=True, return_tensors="pt"
-            )
-            results = self._by_phrase(
-                self._net.forward(inputs), inputs["input_ids"], len(phrases[0]), sizes[0]
-            )
-        else:
-            inputs = processor(images=images, text=phrases, truncation=True, return_tensors="pt")
-            results = processor.post_process_grounded_object_detection(
-                self._net.forward(inputs), threshold=self._threshold, target_sizes=sizes
-            )
-        return [
-            _tidy(result, dict(enumerate(names)), image.size)
-            for result, (image, names) in zip(results, queries, strict=True)
-        ]
-
-    def _by_phrase(
-        self, outputs: Any, input_ids: Any, count: int, size: Sequence[int]
-    ) -> list[dict[str, Any]]:
-        """Grounding DINO scores tokens, and its processor labels boxes with fragments. Score whole names."""
-        torch, tokenizer = self._net.torch, self._net.processor.tokenizer
-        corners = require("torchvision.ops", "vision").box_convert(
-            outputs.pred_boxes.float(), "cxcywh", "xyxy"
-        )
-        results = []
-        for logits, boxes, ids in zip(outputs.logits.float().cpu(), corners.cpu(), input_ids, strict=True):
-            ids = ids[: logits.shape[1]]
-            stops = ids == tokenizer.convert_tokens_to_ids(".")
-            words = ~stops & (ids != tokenizer.cls_token_id)
-            spans = (stops.cumsum(0) == torch.arange(count)[:, None]) & words
-            scores, labels = (logits[:, None, : len(ids)].sigmoid() * spans).amax(-1).max(-1)
-            keep = scores > self._threshold
-            scale = torch.tensor([size[1], size[0]] * 2)
-            results.append({"scores": scores[keep], "labels": labels[keep], "boxes": boxes[keep] * scale})
-        return results
+        return [_tidy(result, self._net.config.id2label, images[0].size, self._family) for result in results]
 
 
-def _tidy(result: Mapping[str, Any], names: Mapping[int, str], size: tuple[int, int]) -> list[Detection]:
+def _tidy(
+    result: Candidates, names: Mapping[int, str], size: tuple[int, int], family: _Family
+) -> list[Detection]:
     """Detections inside the image, the surest first, with each label's duplicates suppressed."""
     boxes, scores, labels = result["boxes"].float(), result["scores"].float(), result["labels"]
-    order = require("torchvision.ops", "vision").batched_nms(boxes, scores, labels, _MAX_OVERLAP)
+    order = require("torchvision.ops", "vision").batched_nms(boxes, scores, labels, family.max_overlap)
     boxes = (boxes / boxes.new_tensor(size * 2)).clamp(0, 1)
     rows = zip(labels[order].tolist(), scores[order].tolist(), rounded(boxes[order].tolist(), 4), strict=True)
-    return [
-        Detection(label=names[label], score=round(score, 4), box=box)
-        for label, score, box in rows
-        if names.get(label, "N/A") != "N/A" and box[0] < box[2] and box[1] < box[3]
-    ][: checks.MAX_POINTS]
+    found: list[Detection] = []
+    best: dict[int, float] = {}
+    for label, score, box in rows:
+        usable = names.get(label, "N/A") != "N/A" and box[0] < box[2] and box[1] < box[3]
+        if usable and score >= family.share_of_best * best.setdefault(label, score):
+            found.append(Detection(label=names[label], score=round(score, 4), box=box))
+    return found[: checks.MAX_POINTS]
