@@ -10,9 +10,11 @@ from scipy import ndimage
 
 from tests.vision.batches import invoke_together
 from tests.vision.scenes import call
+from toolshed import load_tool_configs
 from toolshed.geometry import Camera
 from toolshed.images import attach_depth
 from toolshed.tools.bounding_box import BoundingBoxTool
+from toolshed.tools.depth_estimator import DepthEstimatorTool
 from toolshed.tools.detector import DetectorTool
 from toolshed.tools.sam2 import Sam2SegmentationTool
 
@@ -133,3 +135,18 @@ def test_bfloat16_finds_the_same_motorcycle(photo, monkeypatch):
     sam2 = Sam2SegmentationTool(SAM2, dtype="bfloat16")
     mask = call(sam2, "segment_from_box", image=photo, box=found[0]["box"]).value["mask"]
     assert 80_000 < mask.sum() < 100_000 and len(set(products)) == 3
+
+
+@pytest.mark.slow
+def test_zoedepth_puts_the_motorcycle_within_a_fifth_of_its_measured_distance(vision_toolkit, photo):
+    plain = Image.fromarray(np.asarray(photo))
+    (found,) = vision_toolkit.detector.detect_boxes(photo, "motorcycle").value
+    segmented = vision_toolkit.sam2.segment_from_box(photo, found["box"], _draw=False)
+    assert segmented.image == []
+    tool = DepthEstimatorTool(**load_tool_configs("cpu_zoe")["depth_estimator"]["args"])
+    depth = tool.estimate_depth_with_pointcloud(plain).value
+    assert (depth["depth_source"], depth["focal_source"]) == ("estimated", "field_of_view")
+    box = BoundingBoxTool().compute_bbox(
+        depth["point_cloud"], segmented.value["mask"], depth["focal_length_px"]
+    )
+    assert np.linalg.norm(box.value["centre"]) == pytest.approx(2.42, rel=0.2)

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 from tests.vision.batches import invoke_together
 from tests.vision.scenes import call
-from toolshed.errors import ConfigError
+from toolshed.errors import ConfigError, StartError
 from toolshed.geometry import Camera
 from toolshed.images import attach_camera, load_image
 from toolshed.tools.depth_estimator import DEPTH_PRO, DepthEstimatorTool
@@ -40,7 +40,7 @@ def test_each_detector_family_answers_alike_alone_and_in_a_batch(tiny, family):
         for one in single.value:
             assert one["label"] in ([arguments["obj_name"]] if arguments["obj_name"] else names)
             assert 0 <= one["box"][0] < one["box"][2] <= 1 and 0 <= one["box"][1] < one["box"][3] <= 1
-    assert together.get_stats()["forward_items"] == (3 if family == "rt_detr" else 9)
+    assert together.get_stats()["forward_items"] == 3
     assert together.get_stats()["forward_batches"] <= 2
 
 
@@ -90,6 +90,50 @@ def test_without_a_predicted_focal_length_exif_comes_before_the_field_of_view(ti
     assert "from EXIF" in results[0].text and "assumed field of view" in results[1].text
     assert results[2].value["point_cloud"].shape == (4500, 3)
     assert (tool.get_stats()["estimate_items"], tool.get_stats()["estimate_batches"]) == (3, 1)
+
+
+def test_zoedepth_chooses_indoors_or_outdoors_for_each_image_of_a_batch(tiny):
+    tool, voters = DepthEstimatorTool(model_id=tiny("zoedepth")), []
+    classifier = tool._net.model.metric_head.mlp_classifier
+    classifier.register_forward_hook(lambda _, inputs, votes: voters.append(len(votes)))
+    results = invoke_together(tool, [("estimate_depth", {"image": image}) for image in PHOTOS])
+    assert voters == [1, 1, 1]  # transformers adds up the votes of a batch
+    assert [result.value["depth_map"].shape for result in results] == [(60, 80), (60, 80), (90, 50)]
+
+
+def test_zoedepths_padding_is_taken_off_again(tiny, monkeypatch):
+    """With a fake model whose depth is the brightness, each edge must come back where it was."""
+    from transformers.modeling_outputs import DepthEstimatorOutput
+
+    tool, photo = DepthEstimatorTool(model_id=tiny("zoedepth")), Image.new("RGB", (120, 80))
+    photo.paste("white", (10, 8, 50, 30))
+    monkeypatch.setattr(
+        tool._net, "forward", lambda given: DepthEstimatorOutput(predicted_depth=given.pixel_values[:, 0] + 2)
+    )
+    value = tool.estimate_depth(photo).value
+    assert Image.fromarray(value["depth_map"] > 2).getbbox() == pytest.approx((10, 8, 50, 30), abs=1)
+    assert (value["depth_source"], value["focal_source"]) == ("estimated", "field_of_view")
+    assert Camera(**value["camera"]) == Camera.from_field_of_view(60, 120, 80)
+
+
+def test_a_program_can_do_without_one_calls_picture(tiny):
+    detector, depth = DetectorTool(tiny("owlv2"), threshold=0), DepthEstimatorTool(model_id=tiny("zoedepth"))
+    for tool, method, arguments in [
+        (detector, "detect_boxes", {"obj_name": "cat"}),
+        (detector, "detect_all", {"obj_name": "cat"}),
+        (depth, "estimate_depth_with_pointcloud", {}),
+    ]:
+        drawn, bare = (call(tool, method, image=PHOTOS[0], _draw=on, **arguments) for on in (True, False))
+        assert (len(drawn.image), bare.image, bare.text) == (1, [], drawn.text)
+
+
+def test_a_model_that_cannot_be_loaded_is_given_an_alternative(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(StartError, match=r"Depth-Anything.*tools=cpu_zoe.*model_id=Intel/zoedepth-nyu-kitti"):
+        DepthEstimatorTool(device="cpu")
+    with pytest.raises(StartError, match="tools=cpu_open"):
+        DetectorTool("IDEA-Research/grounding-dino-base")
 
 
 def test_apples_checkpoint_stands_for_the_same_weights_on_the_hub():

@@ -1,4 +1,5 @@
 import inspect
+import re
 import subprocess
 import sys
 from importlib.resources import files
@@ -10,6 +11,7 @@ from toolshed.runtime.cluster.planner import Node, plan
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.sdk.base import BaseTool
 from toolshed.sdk.schema import describe_class
+from toolshed.tools._vision.models import _ALTERNATIVES
 
 SETS = {path.stem: load_tool_configs(path.stem) for path in files("toolshed.conf").glob("tools/*.yaml")}
 ELEVEN = {
@@ -78,6 +80,14 @@ def test_a_tool_has_one_recipe_in_all_sets():
 def test_a_set_gives_code_the_time_of_the_tools_that_it_calls():
     configs = parse_tool_configs(SETS["cpu_code"])
     assert configs["code_executor"].timeout == max(config.timeout for config in configs.values())
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_each_model_of_a_set_has_an_alternative_for_when_it_cannot_be_loaded(name):
+    for tool, config in tools(name):
+        for model in getattr(tool, "models", lambda _: [])(config.args):
+            assert "tools" in _ALTERNATIVES[model] and model not in _ALTERNATIVES[model]
+            assert set(re.findall(r"tools=(\w+)", _ALTERNATIVES[model])) <= set(SETS) - {name}
 
 
 def test_the_demo_downloads_two_models():

@@ -16,7 +16,7 @@ from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.sdk.batching import batched
 from toolshed.tool_result import ToolResult
 from toolshed.tools._vision import checks
-from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups, pick_device
+from toolshed.tools._vision.models import ZOE_DEPTH, Pretrained, hub_ids, in_groups, pick_device
 from toolshed.tools._vision.replies import CLOUD_VARIABLES, DEPTH_FACTS, DEPTH_VARIABLES, depth_result
 
 DEPTH_PRO = "apple/DepthPro-hf"
@@ -64,7 +64,7 @@ class DepthEstimatorTool(BaseTool):
             config = self._net.config
             metric = getattr(config, "depth_estimation_type", None) == "metric"
             if not metric and config.model_type not in _METRIC_FAMILIES:
-                raise ConfigError(f"{model_id} gives relative depth, not metres. Use one like {SMALL_MODEL}.")
+                raise ConfigError(f"{model_id} gives relative depth, not metres. Use one like {ZOE_DEPTH}.")
             self._net.load("AutoModelForDepthEstimation", "AutoImageProcessor")
             self.version = self._net.version
 
@@ -78,7 +78,7 @@ class DepthEstimatorTool(BaseTool):
         return "depth_estimator"
 
     @tool_method(pure=True, stores=DEPTH_VARIABLES, facts=DEPTH_FACTS)
-    def estimate_depth(self, image: Image.Image) -> ToolResult:
+    def estimate_depth(self, image: Image.Image, *, _draw: bool = True) -> ToolResult:
         """Get the depth of each pixel in metres, and the camera's focal length.
 
         [[if:text]]Gives the size, the focal length and the least, greatest and mean depth.[[/if:text]]
@@ -88,10 +88,10 @@ class DepthEstimatorTool(BaseTool):
         Args:
             image: The image to measure.
         """
-        return self._measure(image, with_cloud=False)
+        return self._measure(image, with_cloud=False, draw=_draw)
 
     @tool_method(pure=True, stores=CLOUD_VARIABLES, facts=DEPTH_FACTS)
-    def estimate_depth_with_pointcloud(self, image: Image.Image) -> ToolResult:
+    def estimate_depth_with_pointcloud(self, image: Image.Image, *, _draw: bool = True) -> ToolResult:
         """Get the depth of each pixel and its 3D point, in metres with x right, y down and z forward.
 
         [[if:text]]Gives the size, the number of points and their least, greatest and mean z.[[/if:text]]
@@ -101,11 +101,12 @@ class DepthEstimatorTool(BaseTool):
         Args:
             image: The image to measure.
         """
-        return self._measure(image, with_cloud=True)
+        return self._measure(image, with_cloud=True, draw=_draw)
 
-    def _measure(self, image: Image.Image, with_cloud: bool) -> ToolResult:
+    def _measure(self, image: Image.Image, with_cloud: bool, draw: bool) -> ToolResult:
         rgb = checks.photo(image)
         depth, camera, predicted = depth_of(image), camera_of(image), None
+        estimated = depth is None
         if depth is None:
             if not self._has_model:
                 text = "This image has no measured depth, and this tool set has no depth model."
@@ -121,10 +122,16 @@ class DepthEstimatorTool(BaseTool):
             camera, source = Camera.centred(focal, *image.size), "exif"
         else:
             camera, source = Camera.from_field_of_view(self._field_of_view, *image.size), "field_of_view"
-        return depth_result(self, depth, camera, with_cloud=with_cloud, focal_source=source)
+        return depth_result(
+            self, depth, camera, with_cloud=with_cloud, focal_source=source, estimated=estimated, draw=draw
+        )
 
     @batched(max_size=4, keep=2)
     def _estimate(self, images: list[Image.Image]) -> list[Estimate]:
+        if self._net.config.model_type == "zoedepth":
+            # It chooses its indoor or its outdoor head by one vote of the whole batch, so that an image's
+            # depth would depend on the other images.
+            return [self._run([image])[0] for image in images]
         return in_groups(images, lambda image: image.size, self._run)
 
     def _run(self, images: list[Image.Image]) -> list[Estimate]:
@@ -134,6 +141,7 @@ class DepthEstimatorTool(BaseTool):
                 outputs[name] = outputs[name].float()
         finish = self._net.processor.post_process_depth_estimation
         sizes = [image.size[::-1] for image in images]
+        # ZoeDepth's processor pads the image, and needs the size from before to take the padding off again.
         padded = {"source_sizes": sizes} if "source_sizes" in inspect.signature(finish).parameters else {}
         return [
             (

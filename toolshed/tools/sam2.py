@@ -67,7 +67,7 @@ class Sam2SegmentationTool(BaseTool):
         return "sam2"
 
     @tool_method(pure=True, stores=_STORES, facts=_FACTS)
-    def segment_from_point(self, image: Image.Image, x: float, y: float) -> ToolResult:
+    def segment_from_point(self, image: Image.Image, x: float, y: float, *, _draw: bool = True) -> ToolResult:
         """Segment the object under one point.
 
         [[if:text]]Gives the mask's predicted IoU, a quality score from 0 to 1.[[/if:text]]
@@ -83,10 +83,12 @@ class Sam2SegmentationTool(BaseTool):
         points = checks.fractions("x, y", [x, y], image.size)
         mask, scores = self._segment(image, input_points=points[None, None])
         prompt = f"the point ({x:.3f}, {y:.3f})"
-        return self._reply(image, mask, scores, prompt, points, {"iou_score": float(scores.max())})
+        return self._reply(image, mask, scores, prompt, points, {"iou_score": float(scores.max())}, _draw)
 
     @tool_method(pure=True, stores=_STORES, facts=(*_FACTS, "count"))
-    def segment_from_points(self, image: Image.Image, points: checks.Points) -> ToolResult:
+    def segment_from_points(
+        self, image: Image.Image, points: checks.Points, *, _draw: bool = True
+    ) -> ToolResult:
         """Segment the one object that lies under all of several points.
 
         [[if:text]]Gives the mask's predicted IoU, a quality score from 0 to 1.[[/if:text]]
@@ -100,10 +102,12 @@ class Sam2SegmentationTool(BaseTool):
         image = checks.photo(image)
         marks = checks.fractions("points", points, image.size)
         mask, scores = self._segment(image, input_points=marks[None, None])
-        return self._reply(image, mask, scores, f"{len(marks)} point(s)", marks, {"iou_scores": scores})
+        return self._reply(
+            image, mask, scores, f"{len(marks)} point(s)", marks, {"iou_scores": scores}, _draw
+        )
 
     @tool_method(pure=True, stores=_STORES, facts=_FACTS)
-    def segment_from_box(self, image: Image.Image, box: checks.Numbers) -> ToolResult:
+    def segment_from_box(self, image: Image.Image, box: checks.Numbers, *, _draw: bool = True) -> ToolResult:
         """Segment the object that fills a box. Prefer this to the box's centre, which often misses it.
 
         [[if:text]]Gives the mask's predicted IoU, a quality score from 0 to 1.[[/if:text]]
@@ -122,7 +126,7 @@ class Sam2SegmentationTool(BaseTool):
         mask, scores = self._segment(image, input_boxes=corners[None, None])
         prompt = f"the box {rounded(sides)}"
         result = self._reply(
-            image, mask, scores, prompt, np.empty((0, 2)), {"iou_score": float(scores.max())}
+            image, mask, scores, prompt, np.empty((0, 2)), {"iou_score": float(scores.max())}, _draw
         )
         result.image = [draw_boxes(picture, [(sides.tolist(), "")]) for picture in result.image]
         return result
@@ -158,7 +162,14 @@ class Sam2SegmentationTool(BaseTool):
         return mask, scores
 
     def _reply(
-        self, image: Image.Image, mask: Array, scores: Array, prompt: str, marks: Array, extra: dict[str, Any]
+        self,
+        image: Image.Image,
+        mask: Array,
+        scores: Array,
+        prompt: str,
+        marks: Array,
+        extra: dict[str, Any],
+        draw: bool,
     ) -> ToolResult:
         iou, count = float(scores.max()), int(np.count_nonzero(mask))
         value, variables = {"mask": mask, **extra}, {"segmentation_mask": mask}
@@ -169,7 +180,7 @@ class Sam2SegmentationTool(BaseTool):
         return ToolResult(
             value,
             text=f"Segmented from {prompt}; predicted IoU {iou:.3f}.{stored(self, variables)}",
-            image=None if self.no_output_image else draw_points(draw_mask(image, mask), marks),
+            image=draw_points(draw_mask(image, mask), marks) if draw and not self.no_output_image else None,
             variables=variables,
             facts=facts,
         )

@@ -10,6 +10,7 @@ from PIL import Image
 from toolshed import images
 from toolshed.errors import BadCall
 from toolshed.geometry import Array, PointCloud
+from toolshed.geometry.cloud import MAX_DEPTH
 from toolshed.sdk.base import tool_method
 from toolshed.tool_result import ToolResult
 from toolshed.tools._vision import checks
@@ -47,9 +48,9 @@ class VisionOpsTool(SpatialOps):
             value = np.asarray(grid[row, column])
         where = f"({u:.3f}, {v:.3f})"
         if not np.isfinite(value).all():
-            return ToolResult(
-                text=f"There is no reading at {where}. Try a point nearby.", outcome="no_result"
-            )
+            far = f", or a depth map: clouds end at {MAX_DEPTH:g} m" if isinstance(data, PointCloud) else ""
+            text = f"There is no reading at {where}. Try a point nearby{far}."
+            return ToolResult(text=text, outcome="no_result")
         note = " In a depth map, 0 means no reading." if value.dtype.kind == "f" and not value.any() else ""
         return ToolResult(value.tolist(), text=f"The value at {where} is {value.tolist()}.{note}")
 

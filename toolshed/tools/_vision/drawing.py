@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from toolshed.geometry import Array, valid_depth
+from toolshed.geometry.cloud import MAX_DEPTH
 
 # Nine even steps along the Turbo colour map.
 _TURBO = np.array(
@@ -78,11 +79,17 @@ def draw_mask(image: Image.Image, mask: Array) -> Image.Image:
 
 
 def draw_depth(depth: Array) -> Image.Image:
-    """Depth in Turbo, from its 1st (blue) to its 99th percentile (red), with a scale bar. Holes are black."""
+    """Depth in Turbo, from its 1st (blue) to its 99th percentile (red), with a scale bar. Holes are black.
+
+    Sky at 10 km would leave all else one blue. So the scale ends at `MAX_DEPTH`, and what is farther has the
+    last red, unless nine tenths of the image are that far.
+    """
     valid = valid_depth(depth)
     readings = depth[valid]
-    near, far = np.percentile(readings[:: 1 + len(readings) // 200_000], [1, 99]).tolist()
-    shade = (np.where(valid, depth, near) - near) / max(far - near, 1e-6)
+    sample = readings[:: 1 + len(readings) // 200_000]
+    clipped = 0.1 < (sample < MAX_DEPTH).mean() < 1
+    near, far = np.percentile(sample[sample < MAX_DEPTH] if clipped else sample, [1, 99]).tolist()
+    shade = (np.where(valid, depth, near).clip(max=far + 1) - near) / max(far - near, 1e-6)
     indexed = Image.fromarray(np.where(valid, 1 + shade.clip(0, 1) * 254, 0).astype(np.uint8))
     steps = np.linspace(0, 1, len(_TURBO))
     colours = np.stack([np.interp(np.linspace(0, 1, 255), steps, channel) for channel in _TURBO.T], axis=1)
@@ -95,5 +102,5 @@ def draw_depth(depth: Array) -> Image.Image:
     picture.paste(Image.fromarray(colours[None].astype(np.uint8)).resize(size), (left, top))
     pen.rectangle((left, top, left + size[0], top + size[1]), outline="white")
     _write(pen, (left, top - unit), f"{near:.2f} m", 6 * unit, "ld")
-    _write(pen, (left + size[0], top - unit), f"{far:.2f} m", 6 * unit, "rd")
+    _write(pen, (left + size[0], top - unit), f"{far:.2f} m{' or more' if clipped else ''}", 6 * unit, "rd")
     return picture

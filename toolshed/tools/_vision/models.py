@@ -15,7 +15,27 @@ Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
-_UNUSED_SHARE = 0.02  # sound checkpoints leave out a few weights that never run
+ZOE_DEPTH = "Intel/zoedepth-nyu-kitti"
+
+_OTHER_DEPTH = f"tools=cpu_zoe, or tools.depth_estimator.args.model_id={ZOE_DEPTH}"
+_OTHER_POINTER = "tools=cpu_open, whose detector finds any object by name"
+#: For the default models and those of the tool sets: what does the same job with other weights.
+_ALTERNATIVES = {
+    "depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf": _OTHER_DEPTH,
+    "apple/DepthPro-hf": _OTHER_DEPTH,
+    ZOE_DEPTH: "tools=cpu for a smaller indoor model, or tools.depth_estimator.args.model_id=null for none",
+    "PekingU/rtdetr_v2_r50vd": "tools=cpu_zoe, or tools.detector.args.model_id=facebook/detr-resnet-50",
+    "facebook/detr-resnet-50": _OTHER_POINTER,
+    "IDEA-Research/grounding-dino-base": (
+        "tools=cpu_open, or tools.detector.args.model_id=google/owlvit-base-patch32"
+    ),
+    "google/owlvit-base-patch32": "tools=cpu_zoe, whose detector knows the 80 kinds of object in COCO",
+    "facebook/sam2.1-hiera-small": "tools.sam2.args.model_id=facebook/sam2.1-hiera-tiny",
+    "facebook/sam2.1-hiera-tiny": "tools.sam2.args.model_id=facebook/sam2.1-hiera-small",
+    "allenai/Molmo-7B-D-0924": _OTHER_POINTER,
+    "Zhoues/RoboRefer-8B-SFT": _OTHER_POINTER,
+}
+_UNUSED_SHARE = 0.02  # good checkpoints may leave out a few weights that never run
 _DTYPES = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
 
@@ -60,10 +80,21 @@ def model_version(model_id: str) -> str:
 def model_folder(model_id: str) -> str:
     """The folder that holds a model's files, downloaded if it is a hub id."""
     if not _is_path(model_id):
-        return str(require("huggingface_hub", "vision").snapshot_download(model_id))
+        try:
+            return str(require("huggingface_hub", "vision").snapshot_download(model_id))
+        except OSError as error:
+            raise _cannot_load(model_id, error) from error
     if not Path(model_id).expanduser().is_dir():
         raise ConfigError(f"The model folder {model_id} does not exist. Give a folder or a hub id.")
     return str(Path(model_id).expanduser())
+
+
+def _cannot_load(model_id: str, error: Exception) -> StartError:
+    instead = f" To use another model, set {_ALTERNATIVES[model_id]}." if model_id in _ALTERNATIVES else ""
+    return StartError(
+        f"The model {model_id} cannot be loaded.{instead} To use this one, check its name and your "
+        f"connection to the model hub, or name a folder that holds it. Cause: {error}"
+    )
 
 
 class Pretrained:
@@ -102,14 +133,11 @@ class Pretrained:
     def _fetch(self, class_name: str, **options: Any) -> Any:
         loader = getattr(self.transformers, class_name)
         verbosity = self.transformers.logging.get_verbosity()
-        self.transformers.logging.set_verbosity_error()  # sound checkpoints warn of their unused weights
+        self.transformers.logging.set_verbosity_error()  # even good checkpoints warn of their unused weights
         try:
             return loader.from_pretrained(self.model_id, **self._options, **options)
         except OSError as error:
-            raise StartError(
-                f"The model {self.model_id} cannot be loaded. Check its name and the way to the model hub, "
-                f"or name a folder that holds it. Cause: {error}"
-            ) from error
+            raise _cannot_load(self.model_id, error) from error
         finally:
             self.transformers.logging.set_verbosity(verbosity)
 

@@ -29,7 +29,7 @@ class PointingTool(BaseTool):
         """Points in [0, 1] on the object, or on every such object; the best first."""
 
     @tool_method(pure=True, stores=("*_detections",), facts=_FACTS)
-    def detect_one(self, image: Image.Image, obj_name: str) -> ToolResult:
+    def detect_one(self, image: Image.Image, obj_name: str, *, _draw: bool = True) -> ToolResult:
         """Point at one object in an image.
 
         [[if:text]]Gives a list of one (x, y) point, in fractions of the image from its top left.[[/if:text]]
@@ -40,10 +40,10 @@ class PointingTool(BaseTool):
             image: The image to search.
             obj_name: What to find, such as "mug".
         """
-        return self._detect(image, obj_name, every=False)
+        return self._detect(image, obj_name, every=False, draw=_draw)
 
     @tool_method(pure=True, stores=("*_detections",), facts=_FACTS)
-    def detect_all(self, image: Image.Image, obj_name: str) -> ToolResult:
+    def detect_all(self, image: Image.Image, obj_name: str, *, _draw: bool = True) -> ToolResult:
         """Point at every object of one kind in an image.
 
         [[if:text]]Gives a list of (x, y) points, in fractions of the image from its top left.[[/if:text]]
@@ -54,9 +54,9 @@ class PointingTool(BaseTool):
             image: The image to search.
             obj_name: The kind of object, in the singular, such as "mug".
         """
-        return self._detect(image, obj_name, every=True)
+        return self._detect(image, obj_name, every=True, draw=_draw)
 
-    def _detect(self, image: Image.Image, obj_name: str, every: bool) -> ToolResult:
+    def _detect(self, image: Image.Image, obj_name: str, every: bool, draw: bool) -> ToolResult:
         image, name = checks.photo(image), checks.text("obj_name", obj_name, MAX_NAME)
         found = self._point(image, name, every)[: checks.MAX_POINTS if every else 1]
         points = [(round(x, 3), round(y, 3)) for x, y in found]
@@ -68,7 +68,7 @@ class PointingTool(BaseTool):
         return ToolResult(
             points,
             text=text if self.no_output_vars else f"{text} Stored ${variable}.",
-            image=None if self.no_output_image else draw_points(image, points),
+            image=draw_points(image, points) if draw and not self.no_output_image else None,
             variables={variable: points},
             facts=facts,
         )
