@@ -6,6 +6,8 @@ import argparse
 
 from toolshed.records import merge_shards
 
+from .runner.progress import printable
+
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="toolshed merge", description="Make one run from its shards.")
@@ -14,4 +16,6 @@ def main(argv: list[str]) -> int:
     summary = merge_shards(folder)
     counts = summary["samples"]
     print(f"Merged {counts['total']} samples into {folder}; {counts['total'] - counts['ok']} failed.")
+    for caveat in summary.get("caveats", ()):
+        print(printable(f"Note: {caveat}"))
     return int(summary["exit_code"])

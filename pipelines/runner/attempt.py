@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import toolshed
 from toolshed.errors import ConfigError, InputError, MissingExtra, StartError, ToolFault, ToolshedError
 from toolshed.records import Record, RunWriter, Status, call_entry, redact_text
+from toolshed.runtime.episode.retry import Retries
 
 if TYPE_CHECKING:
     from toolshed import Episode, ToolkitClient
     from toolshed.records import Blobs
 
-_PAUSE_S = 0.25
 _log = logging.getLogger(__name__)
 
 
@@ -66,9 +66,8 @@ async def run_sample(
     writer: RunWriter,
 ) -> Record:
     """Try a sample until it needs no rerun, and append its record."""
-    attempts = 0
+    policy = Retries(retries)
     while True:
-        attempts += 1
         attempt, started_at = Attempt(toolkit, writer.run.blobs), time.time()
         try:
             status, error = await _guarded(process(sample, attempt), sample.id)
@@ -76,10 +75,9 @@ async def run_sample(
             status, error = lost if status == "ok" else (status, error)
         finally:
             attempt._close()
-        if status != "fault" or attempt.had_side_effects or attempts > retries:
+        if not await policy.again(faulted=status == "fault", had_side_effects=attempt.had_side_effects):
             break
-        await asyncio.sleep(min(_PAUSE_S * 2 ** (attempts - 1), 30))
-    head = {"id": sample.id, "status": status, "attempts": attempts}
+    head = {"id": sample.id, "status": status, "attempts": policy.attempts}
     times = {"started_at": started_at, "ended_at": time.time()}
     record: dict[str, Any] = head | times | {"images": [], "calls": []} | attempt.record | head
     if attempt.had_side_effects:

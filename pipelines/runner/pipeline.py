@@ -26,24 +26,29 @@ import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast, get_args
 
 from omegaconf import DictConfig, OmegaConf
 
 from toolshed._util.coroutines import run_sync
 from toolshed._util.files import write_json
+from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, InputError, ToolFault
 from toolshed.records import Record, RunFolder, RunWriter, Status, redact, shard_path
-from toolshed.records.settings import deciding_settings, tool_settings
+from toolshed.records.resume import check_resume, in_words
+from toolshed.records.writer import amend_run
 from toolshed.sdk.spec import schema_hash
 from toolshed.tracing import TracingSettings, open_tracer
 
 from .attempt import Attempt, run_sample
-from .progress import Progress
+from .identity import configured_provider, model_identity, tools_identity
+from .progress import Progress, printable
+from .settings import RunnerSettings, deciding_settings, tool_settings
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
+    from toolshed.agent import Provider
 
 __all__ = ["Attempt", "Pipeline", "Sample"]
 
@@ -63,18 +68,23 @@ class Pipeline(ABC, Generic[S]):
     """Built from the whole config. Keep `__init__` cheap and free of data: `toolshed merge` uses it too.
 
     `pipeline.concurrency` is the number of samples in flight, and `pipeline.retries` the number of reruns
-    after a `ToolFault`. A resume compares `tools`, `pipeline`, `data` and `policy`, but for keys such as
-    time-outs and addresses (see `toolshed.records.settings`) and the patterns in `operational`.
+    after a `ToolFault`. A resume compares `tools`, `pipeline`, `data` and `policy`, and the identities of the
+    model and the tools.
     """
 
+    #: The class that checks each part of the config, such as `{"data": DataSettings}`. Its fields that are
+    #: marked `Operational` may change when a run resumes.
+    settings_types: ClassVar[Mapping[str, type]] = {}
+    #: Patterns of more keys that may change, such as `data.cache_*`.
     operational: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, cfg: DictConfig) -> None:
         self.cfg = cfg
         self.config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True))
         self.name = type(self).__name__.lower()
-        self.concurrency = self._whole_number("concurrency", default=8, least=1)
-        self.retries = self._whole_number("retries", default=2, least=0)
+        own = parse_settings(RunnerSettings, self.config.get("pipeline"), "pipeline")
+        self.concurrency, self.retries = own.concurrency, own.retries
+        self._repeat_side_effects = bool(own.repeat_side_effects)
         shard = self.config.get("shard") or {}
         self.shard_index: int = shard.get("index") or 0
         self.shard_count: int = shard.get("count", 1)
@@ -118,6 +128,14 @@ class Pipeline(ABC, Generic[S]):
         """Override to open what samples share, such as a model's client. Unused if all are done."""
         yield
 
+    def provider(self) -> Provider | None:
+        """The run's model. Override to return the one that `process` uses, so that its request is saved."""
+        return configured_provider(self.config.get("policy"))
+
+    def identities(self) -> Mapping[str, str | None]:
+        """Override to name what else decides results but is no setting, each with a hash of it."""
+        return {}
+
     def describe(self) -> dict[str, Any]:
         """More entries for `run.json`."""
         return {}
@@ -134,31 +152,33 @@ class Pipeline(ABC, Generic[S]):
 
     def settings(self) -> dict[str, Any]:
         """What must be equal for a run to resume."""
-        return deciding_settings(self.config, self.operational)
+        return deciding_settings(self.config, self)
 
     def check(self) -> None:
         """Raise a `ToolshedError` if the run cannot work. Extend it to check keys and data."""
         TracingSettings.parse(self.cfg.get("tracing"))
-        self.folder.check_resume(self.settings())
+        check_resume(self.folder, {"settings": self.settings()}, self.config.get("accept_changes") is True)
 
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         """Do what is left to do, and return the summary. Raises `ToolFault` if it gave up early."""
-        run = self.folder
-        repeat = (self.config.get("pipeline") or {}).get("repeat_side_effects") is True
+        run, provider = self.folder, self._find_provider()
+        info = self._info(toolkit, provider)
         with (
-            RunWriter(run, self.config, self._info(toolkit), self.is_stale, repeat) as writer,
+            RunWriter(run, self.config, info, self.is_stale, self._repeat_side_effects) as writer,
             open_tracer(self.cfg.get("tracing"), run.path, run.config()) as tracer,
         ):
             total = self.count()
             share = None if total is None else len(range(self.shard_index, total, self.shard_count))
             with Progress(self.name, share, len(writer.done)) as progress:
-                listeners = [tracer.record, progress.advance, self.observe]
+                listeners = [_request_saver(run, provider), tracer.record, progress.advance, self.observe]
                 stopped = run_sync(self._work(toolkit, writer, listeners))
             summary = self.finish(run, stopped)
             tracer.finish(summary)
         if stopped:
             raise ToolFault(f"{stopped}\nMend that and run the same command again; {run.path} will resume.")
         self.conclude(run, summary)
+        for caveat in summary.get("caveats", ()):
+            print(printable(f"Note: {caveat}"))
         return summary
 
     def finish(self, run: RunFolder, stopped: str | None = None) -> dict[str, Any]:
@@ -172,7 +192,7 @@ class Pipeline(ABC, Generic[S]):
                 outcomes[call["name"]][call["outcome"]] += 1
         failed = samples["total"] - samples["ok"]
         complete = not failed and not stopped
-        summary = {
+        summary: dict[str, Any] = {
             "pipeline": self.name,
             "complete": complete,
             "exit_code": 0 if complete else 1,
@@ -181,7 +201,12 @@ class Pipeline(ABC, Generic[S]):
             "samples": samples,
             "tools": {name: dict(outcomes[name]) for name in sorted(outcomes)},
         }
+        if caveats := run.info().get("caveats"):
+            summary["caveats"] = [in_words(caveat) for caveat in caveats]
         self.summarize(run, summary)
+        # Lists of runs, sweeps' tables and W&B show the headline alone.
+        if accepted := [caveat["samples"] for caveat in caveats or () if caveat["kind"] == "accepted"]:
+            summary["headline"]["made_before_a_change"] = max(accepted)
         write_json(run.path / "summary.json", summary)
         return summary
 
@@ -234,16 +259,25 @@ class Pipeline(ABC, Generic[S]):
             if position % self.shard_count == self.shard_index and sample.id not in done:
                 yield sample
 
-    def _info(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
+    def _find_provider(self) -> Provider | None:
+        """A subclass may have an attribute called `provider`, which then hides the method."""
+        found: Any = self.provider() if callable(self.provider) else self.provider
+        return found if hasattr(found, "identity") else None
+
+    def _info(self, toolkit: ToolkitClient | None, provider: Provider | None) -> dict[str, Any]:
+        """The entries of `run.json`. A model's server is asked here what it serves."""
         versions = toolkit.versions() if toolkit else {}
+        model = model_identity(provider, self.config.get("policy") or {}) if provider else {}
         return {
             "pipeline": self.name,
             "shard": {"index": self.shard_index, "count": self.shard_count},
             "schema_hash": toolkit.schema_hash() if toolkit else schema_hash([]),
             "tools": redact(versions),
+            **({"model": provider.model} if provider else {}),
             **self.describe(),
             "settings": self.settings(),
             "tool_settings": tool_settings(versions),
+            "identity": model | tools_identity(versions) | dict(self.identities()),
         }
 
     def _whole_number(self, key: str, default: int, least: int) -> int:
@@ -251,3 +285,16 @@ class Pipeline(ABC, Generic[S]):
         if type(value) is not int or value < least:
             raise ConfigError(f"pipeline.{key}={value!r}: give a whole number, {least} or more.")
         return value
+
+
+def _request_saver(run: RunFolder, provider: Provider | None) -> Callable[[Record], None]:
+    """A listener that saves the first request to the model in `run.json`, once for the run."""
+    is_saved = "request" in run.info()
+
+    def save(record: Record) -> None:
+        nonlocal is_saved
+        if not is_saved and provider is not None and provider.first_request is not None:
+            amend_run(run, request=provider.first_request)
+            is_saved = True
+
+    return save

@@ -12,14 +12,13 @@ from tests.pipeline.fakes import Number, squares
 from toolshed import BaseTool, ConfigError, ToolFault, ToolResult, tool_method
 from toolshed.errors import InputError
 from toolshed.pipelines import merge
-from toolshed.pipelines.runner import attempt as runner_attempt
 from toolshed.pipelines.runner import pipeline as runner
 from toolshed.records import RunFolder, merge_shards
 
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(runner_attempt, "_PAUSE_S", 0)
+    monkeypatch.setattr("toolshed.runtime.episode.retry.FIRST_PAUSE_S", 0)
 
 
 def statuses(out):

@@ -20,6 +20,9 @@ from typing import Any, BinaryIO
 
 import xxhash
 
+from toolshed._util.operational import operational_names
+from toolshed._util.redaction import is_secret
+
 #: Larger files are sampled, so that a checkpoint of tens of gigabytes costs some megabytes of reading.
 WHOLE_FILE_BYTES = 16 * 2**20
 MAX_MODULES = 2000
@@ -93,9 +96,21 @@ def argument_fingerprints(arguments: Mapping[str, Any]) -> dict[str, str]:
             value = dict(enumerate(value))
         if isinstance(value, Mapping):
             found |= {f"{key}.{inner}": each for inner, each in argument_fingerprints(value).items()}
-        elif isinstance(value, str | Path) and str(value):
+        elif isinstance(value, str | Path) and str(value) and not is_secret(key):
             found[str(key)] = weights_fingerprint(value) or _downloaded_revision(str(value)) or ""
     return {key: fingerprint for key, fingerprint in found.items() if fingerprint}
+
+
+def tool_fingerprints(tool_class: type, args: Mapping[str, Any]) -> dict[str, str]:
+    """Hashes of a tool's code, and of the files and weights that its constructor is given or defaults to."""
+    defaults = {name: each.default for name, each in inspect.signature(tool_class).parameters.items()}
+    on_disk = {name: value for name, value in defaults.items() if not is_hub_id(str(value))}
+    skipped = operational_names(tool_class)
+    given = {name: value for name, value in {**on_disk, **args}.items() if name not in skipped}
+    # A worker has a main script of its own, so only the user's process can look at a class from theirs.
+    modules = {} if tool_class.__module__ == "__main__" else code_fingerprints(tool_class)
+    code = {f"code.{module}": each for module, each in modules.items()}
+    return code | {f"files.{name}": each for name, each in argument_fingerprints(given).items()}
 
 
 def is_hub_id(model: str) -> bool:

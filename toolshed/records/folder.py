@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 
 from toolshed._util.files import read_json
-from toolshed.errors import ConfigError, InputError
+from toolshed.errors import InputError
 from toolshed.records.blobs import Blobs
-from toolshed.records.settings import differences
 from toolshed.records.shapes import FORMAT_VERSION, Record
 
 
@@ -92,28 +91,6 @@ class RunFolder:
             with path.open("rb") as file:
                 for line in file:
                     yield line, _parse(line)
-
-    def check_resume(self, settings: Mapping[str, Any], tools: Mapping[str, Any] | None = None) -> None:
-        """Raise `ConfigError` unless a run with these settings (and running tools) may write here."""
-        if self.path.exists() and not self.path.is_dir():
-            raise ConfigError(f"out={self.path} is a file. Give a folder.")
-        if not self.exists():
-            for name in ("records.jsonl", "config.yaml", "summary.json", "report.html", "annotations.json"):
-                if (self.path / name).exists():
-                    raise ConfigError(
-                        f"{self.path} is not a run folder, and its {name} would be overwritten. "
-                        "Give another out=DIR."
-                    )
-            return
-        saved = self.info()
-        changes = differences(saved.get("settings", {}), settings)
-        if not changes and tools is not None:
-            changes = differences(saved.get("tool_settings", {}), tools)
-        if changes and self.has_results():
-            raise ConfigError(
-                f"{self.path} holds a run with other settings:\n" + "\n".join(changes) + "\n"
-                "Go back to those settings to resume it, or give another out=DIR."
-            )
 
     def has_results(self) -> bool:
         return any(record and record["status"] == "ok" for _, record in self.lines())

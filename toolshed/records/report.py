@@ -101,7 +101,7 @@ def write_report(
     head = {
         "title": title,
         "about": " · ".join(made),
-        "warning": _warning(summary),
+        "warning": " ".join(filter(None, [_warning(summary), *summary.get("caveats", ())])),
         "stats": stats,
         "tables": [*tables, *_tool_table(summary)],
         "notes": notes,

@@ -43,11 +43,20 @@ def tool_settings(tools: Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """A line for each key whose value differs."""
-    return [
-        f"  {key}: {_shown(saved.get(key))} -> {_shown(now.get(key))}"
-        for key in sorted({*saved, *now})
-        if saved.get(key) != now.get(key)
-    ]
+    return difference_lines(saved, now, changed_keys(saved, now))
+
+
+def changed_keys(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [key for key in sorted({*saved, *now}) if saved.get(key) != now.get(key)]
+
+
+def difference_lines(saved: Mapping[str, Any], now: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
+    return [f"  {key}: {_shown(saved.get(key))} -> {_shown(now.get(key))}" for key in keys]
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by dotted key. Nulls and empty mappings are left out."""
+    return dict(_flatten(tree))
 
 
 def _is_operational(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import shutil
@@ -11,9 +12,9 @@ from typing import Any
 from toolshed._util.files import replacing
 from toolshed.errors import ConfigError, InputError
 from toolshed.records.folder import RunFolder
-from toolshed.records.settings import differences
+from toolshed.records.resume import Caveat, combined, compare
 from toolshed.records.shapes import Record
-from toolshed.records.writer import RunWriter
+from toolshed.records.writer import RunWriter, amend_run
 
 
 def shard_path(out: str | os.PathLike[str], index: int, count: int) -> Path:
@@ -32,15 +33,16 @@ def merge_shards(out: str | os.PathLike[str]) -> dict[str, Any]:
     """
     whole = RunFolder(out)
     shards = _ended_shards(whole.path)
-    info = shards[0].info()
-    for shard in shards[1:]:
-        for part in ("settings", "tool_settings"):
-            if changes := differences(info.get(part, {}), shard.info().get(part, {})):
-                raise ConfigError(
-                    f"{shards[0].path} and {shard.path} ran with other settings:\n" + "\n".join(changes)
-                )
+    reference = next((shard for shard in shards[::-1] if "identity" in shard.info()), shards[-1])
+    info, accepted = reference.info(), any(shard.config().get("accept_changes") is True for shard in shards)
+    caveats = combined((c for shard in shards for c in _caveats(shard, reference, accepted)), operator.add)
+    info.pop("caveats", None)
+    if warnings := [warning for shard in shards for warning in shard.info().get("warnings", ())]:
+        info["warnings"] = list(dict.fromkeys(warnings))
     alone = {"shard": {"index": 0, "count": 1}}
-    config = shards[0].config() | alone | {"out": str(whole.path)}
+    config = (
+        reference.config() | alone | {"out": str(whole.path)} | ({"accept_changes": True} if accepted else {})
+    )
     pipeline = _pipeline(config)
     summaries = [shard.summary() or {} for shard in shards]
     ends = {
@@ -51,6 +53,8 @@ def merge_shards(out: str | os.PathLike[str]) -> dict[str, Any]:
         return ends.get(record["id"], 0) > record["ended_at"]
 
     with RunWriter(whole, config, info | alone, was_redone) as writer:
+        earlier = [caveat for caveat in whole.info().get("caveats", ()) if caveat["kind"] != "unverified"]
+        amend_run(whole, caveats=combined([*earlier, *caveats], max))
         for shard in shards:
             for blob in shard.path.glob("blobs/[!.]*"):
                 _share(blob, whole.path / "blobs" / blob.name)
@@ -61,6 +65,25 @@ def merge_shards(out: str | os.PathLike[str]) -> dict[str, Any]:
                         writer.append(record)
         stopped = next((summary["stopped"] for summary in summaries if summary.get("stopped")), None)
         return dict(pipeline.finish(whole, stopped))
+
+
+def _caveats(shard: RunFolder, reference: RunFolder, accepted: bool) -> list[Caveat]:
+    """A shard's own caveats, and those for how it differs from the shard that describes the merged run."""
+    found, info = compare(shard, reference.info()), shard.info()
+    if found.changes and not (accepted and found.can_be_accepted):
+        way_on = ", or run it again with accept_changes=true" if found.can_be_accepted else ""
+        raise ConfigError(
+            f"{shard.path} and {reference.path} ran with other settings, code or weights:\n"
+            f"{found.listing()}\n"
+            f"Delete the outdated shard and run it again{way_on}."
+        )
+    samples = (shard.summary() or {}).get("samples", {}).get("ok", 0)
+    caveats: list[Caveat] = list(info.get("caveats", ()))
+    if found.changes:
+        caveats.append({"kind": "accepted", "samples": samples, "details": found.details()})
+    if "identity" not in info and reference.info().get("identity"):
+        caveats.append({"kind": "first_release", "samples": samples, "details": ["identity"]})
+    return caveats
 
 
 def _ended_shards(out: Path) -> list[RunFolder]:

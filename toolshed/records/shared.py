@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from toolshed._util.files import plain, to_json
 from toolshed.errors import ConfigError
 from toolshed.records.folder import RunFolder
+from toolshed.records.resume import check_resume
 from toolshed.records.shapes import Record
 from toolshed.records.writer import describe_run
 
@@ -27,8 +28,7 @@ class SharedWriter:
         try:
             run.path.mkdir(parents=True, exist_ok=True)
             with self._alone():
-                run.check_resume(info.get("settings", {}))
-                describe_run(run, config, info)
+                describe_run(run, config, check_resume(run, {"settings": {}, **info}))
         except OSError as error:
             raise ConfigError(f"Cannot write to {run.path}: {error}. Give another out=DIR.") from error
 

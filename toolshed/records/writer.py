@@ -20,6 +20,7 @@ from toolshed._util.redaction import redact
 from toolshed.errors import ConfigError
 from toolshed.records.folder import RunFolder
 from toolshed.records.lock import FolderLock
+from toolshed.records.resume import check_resume
 from toolshed.records.shapes import FORMAT_VERSION, Call, Record
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class RunWriter:
     Args:
         run: The folder; it is made if need be.
         config: The resolved config, which is saved without its secrets.
-        info: Entries for `run.json`. A run whose `settings` or `tool_settings` differ is refused.
+        info: Entries for `run.json`. `toolshed.records.resume` compares them with those that are there.
         is_stale: Tells whether an `ok` record must be made again, because its input has changed.
 
     Attributes:
@@ -67,8 +68,8 @@ class RunWriter:
             except OSError as error:
                 raise ConfigError(f"Cannot write to {run.path}: {error}. Give another out=DIR.") from error
             stack.callback(self._lock.release)
-            run.check_resume(info.get("settings", {}), info.get("tool_settings", {}))
-            describe_run(run, config, info)
+            accept_changes = config.get("accept_changes") is True
+            describe_run(run, config, check_resume(run, {"settings": {}, **info}, accept_changes, is_stale))
             for draft in (*run.path.glob(".*.draft"), *run.path.glob("blobs/.*.draft")):
                 draft.unlink(missing_ok=True)
             self._mend(is_stale, repeat_side_effects)
@@ -135,6 +136,11 @@ def describe_run(run: RunFolder, config: Mapping[str, Any], info: Mapping[str, A
         yaml.safe_dump(plain(redact(config)), file, encoding="utf-8", allow_unicode=True, sort_keys=False)
     (run.path / "blobs").mkdir(exist_ok=True)
     (run.path / "summary.json").unlink(missing_ok=True)
+
+
+def amend_run(run: RunFolder, **entries: Any) -> None:
+    """Add or replace entries of `run.json`. Only the holder of the folder's lock may."""
+    write_json(run.path / "run.json", run.info() | entries)
 
 
 def call_entry(call: CallRecord) -> Call:

@@ -47,7 +47,8 @@ def server_identity(name: str, card: Mapping[str, Any], address: str) -> Identit
 
 def code_identity(thing: Any) -> Identity:
     """For a class or function that plays the model. The library's own providers only pass requests on."""
-    found = code_fingerprints(thing)
+    if not (found := code_fingerprints(thing)):
+        return {"code": None}  # as in a notebook
     passes_on = ("toolshed.agent.", "toolshed.model_server.")
     return {f"code.{module}": each for module, each in found.items() if not module.startswith(passes_on)}
 
