@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -83,9 +84,12 @@ class Task:
 
 
 def _options(extra: Mapping[str, Any]) -> dict[str, str]:
-    """As `toolshed make-rl-data` writes them: a list of texts, the first for A, with null for a gap."""
-    texts = extra.get("option_texts")
-    return {} if texts is None else {chr(ord("A") + place): text for place, text in enumerate(texts) if text}
+    """As `toolshed make-rl-data` writes them: JSON text of an object with each letter's text."""
+    try:
+        options = json.loads(extra.get("options", ""))
+    except (TypeError, ValueError):  # another tool's table may have anything under this name
+        return {}
+    return {letter: str(text) for letter, text in options.items()} if isinstance(options, dict) else {}
 
 
 def scorer_for(truth: Any, question: str, source: str = "", extra: Mapping[str, Any] | None = None) -> str:

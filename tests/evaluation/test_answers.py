@@ -1,6 +1,7 @@
 import pytest
 
-from toolshed.scoring import TASKS, final_answer, read_prediction
+from toolshed.scoring import TASKS, Context, final_answer, read_prediction, score
+from toolshed.scoring.options import options_in
 
 
 @pytest.mark.parametrize(
@@ -76,8 +77,115 @@ def test_arithmetic_is_not_evaluated(reply):
 def test_runaway_replies_are_unreadable(piece):
     for size in (19_000, 200_000):
         reply = "<answer>?" + piece * (size // len(piece))
-        assert all(read_prediction(task, reply) is None for task in TASKS)
+        assert all(read_prediction(task, reply) is None for task in TASKS if task != "text")
 
 
 def test_an_answer_survives_very_long_reasoning():
     assert final_answer("<think>" + "hmm " * 500_000 + "</think><answer>B</answer>") == "B"
+
+
+YES_NO, SIDES = {"A": "yes", "B": "no"}, {"A": "left", "B": "right"}
+CLOSER, BOXES = {"A": "A is closer", "B": "B is closer"}, {"A": "Box A", "B": "Box B"}
+CORNERS = {"A": "front", "B": "front left", "C": "left", "D": "the back"}
+COUNTS = {"A": "2", "B": "3", "C": "0", "D": "12"}
+
+
+@pytest.mark.parametrize(
+    ("options", "reply", "letter"),
+    [
+        (YES_NO, "<answer>Yes</answer>", "A"),
+        (YES_NO, "No, the shelf is empty.", "B"),
+        (YES_NO, "Yes, there is no gap.", "A"),
+        (YES_NO, "No idea.", None),
+        (YES_NO, "Yes or no", None),
+        (YES_NO, "Yes. No.", None),
+        (SIDES, "<answer>Left.</answer>", "A"),
+        (SIDES, "The van turns right, since the trees slide to the left.", "B"),
+        (SIDES, "The van is left. The van is right.", None),
+        (SIDES, "It is on the right, not on the left.", "B"),
+        (SIDES, "It is not on the left.", None),
+        (SIDES, "left or right", None),
+        (SIDES, "left\nright", None),
+        (SIDES, "Left. Or maybe right.", None),
+        (SIDES, "(A) right", None),
+        (SIDES, "The leftover cake", None),
+        (SIDES, "I cannot tell whether it is on the left.", None),
+        (SIDES, "The right answer is A.", "A"),
+        (SIDES, "The cup is left of the jug, so the answer is (B).", "B"),
+        (CLOSER, "B is closer. Mark A lies on the wall.", "B"),
+        (CLOSER, "Mark B, on the rug, is nearer than mark A.", "B"),
+        (CLOSER, "Mark A is farther.", None),
+        (CLOSER, "Mark A is farther, and mark B is closer.", "B"),
+        (CLOSER, "Mark A is on the wall. Mark B is on the rug.", None),
+        (CLOSER, "A is closer. B is closer.", None),
+        (CLOSER, "(A) A is closer\n(B) B is closer", None),
+        (CLOSER, "(A) A is closer\n(B) B is closer\n\nI compared them:\n(B) B is closer", "B"),
+        (BOXES, "Box A more tightly fits the cat. Box B, by contrast, takes in the sofa.", "A"),
+        (BOXES, "Box A is wide. Box B is tight. Therefore Box B fits, because Box A does not.", "B"),
+        (CORNERS, "front-left", "B"),
+        (CORNERS, "Back", "D"),
+        (CORNERS, "front or left", None),
+        (COUNTS, "There are three.", "B"),
+        (COUNTS, "12", "D"),
+        (COUNTS, "2.5", None),
+        (COUNTS, "2 or 3", None),
+        ({"A": "cup", "B": "cup"}, "cup", None),
+        ({"A": "B", "B": "A"}, "A", "A"),
+        ({"A": "A red mug", "B": "A blue mug"}, "A blue mug", "B"),
+        ({"A": "a cat", "B": "a dog"}, "A dog sits there.", "B"),
+        ({"A": "Point B", "B": "Point A"}, "Point A", "B"),
+        ({"A": "(x+1)*", "B": "[yz"}, "[yz", "B"),
+    ],
+)
+def test_an_option_is_matched_by_its_text_but_never_guessed(options, reply, letter):
+    assert read_prediction("choice", reply, context=Context(options=options)) == letter
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Where is it?\n(A) on the left\n(B) right\nAnswer with a letter.",
+        "Where is it? (A) on the left or (B) right? Answer with a letter.",
+        "Where is mark A. Choices: A. on the left. B. right. Please answer with a letter.",
+        "Where is it?\nOptions: A: on the left, B: right",
+        "Marks (A) and (B) are drawn. Where is (A)?\n(A) on the left\n(B) right",
+    ],
+)
+def test_options_are_found_in_the_question(question):
+    assert options_in(question) == {"A": "on the left", "B": "right"}
+    assert score("choice", "right", "B", context=Context(question=question))["correct"]
+    assert not score("choice", "right", "B", "published", Context(question=question))["readable"]
+
+
+@pytest.mark.parametrize(
+    "box", [r"$\boxed{%s}$", r"\[ \boxed{\text{%s}} \]", "<|begin_of_box|>%s<|end_of_box|>"]
+)
+@pytest.mark.parametrize(
+    ("task", "draft", "final", "truth"),
+    [
+        ("choice", "The answer is A, or so it seems at first. C is out", "B", "B"),
+        ("yes_no", "At first the answer is yes", "No", "No"),
+        ("number", "The legs are 3 m and 4 m", "5 m", "5 m"),
+        ("text", "Perhaps the wall", "floor", "floor"),
+        ("point_in_hull", "Not (0.9, 0.9)", "(0.3, 0.3)", "[(0.2, 0.2), (0.4, 0.2), (0.3, 0.5)]"),
+    ],
+)
+def test_a_final_box_wins_over_the_reasoning(box, task, draft, final, truth):
+    assert (
+        score(task, f"{draft}. {box % draft[-1]} was a slip. On reflection {box % final}", truth)["reward"]
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        (r"\boxed{A} or \boxed{B}", None),
+        (r"\boxed{A}. No, the answer is B.", "B"),
+        (r"\boxed{A} <answer>B</answer>", "B"),
+        (r"<think>\boxed{A}</think>B", "B"),
+        (r"Put it in \boxed{}: B", "B"),
+    ],
+)
+def test_a_box_that_is_not_final_does_not_win(reply, letter):
+    assert read_prediction("choice", reply) == letter

@@ -1,3 +1,5 @@
+import base64
+import io
 import math
 import subprocess
 import sys
@@ -6,11 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from tests.evaluation.tables import CUBE, GRASP, MASK, SQUARE, labelled
 from toolshed.errors import ConfigError, InputError
-from toolshed.scoring import TASKS, VARIANTS, detect_task, passed, score
+from toolshed.scoring import TASKS, VARIANTS, Context, ScoringSettings, detect_task, passed, score
 from toolshed.scoring.regions import encode_mask, hull_area
+from toolshed.scoring.tasks import has_doubtful_unit
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 unit = st.integers(0, 1000).map(lambda n: n / 1000)
@@ -30,6 +34,9 @@ TRUTHS = {
     "boxes": SQUARE,
     "pose": str(CUBE),
     "grasp": labelled(GRASP),
+    "number": "1.5 m",
+    "count": "3",
+    "text": "floor",
 }
 
 
@@ -126,6 +133,10 @@ def right_answers(draw, task):
     """A truth, and an answer that is right."""
     if task in ("choice", "yes_no"):
         return (draw(st.sampled_from("ABCDEF" if task == "choice" else ["Yes", "No"])),) * 2
+    if task in ("number", "count", "text"):
+        return (
+            str(draw(st.integers(-(10**9), 10**9) if task == "count" else st.floats(-1e9, 1e9, width=32))),
+        ) * 2
     if task == "point_in_mask":
         mask = np.random.default_rng(draw(st.integers(0, 99))).random((9, 13)) < 0.2
         row, column = draw(st.sampled_from(np.argwhere(mask).tolist()))
@@ -152,7 +163,8 @@ def test_the_truth_earns_one(task, data):
 def test_junk_earns_nothing_and_is_flagged(task, junk):
     for variant in VARIANTS:
         scores = score(task, junk, TRUTHS[task], variant)
-        assert scores["reward"] == 0 and not scores["readable"] and not passed(scores)
+        assert scores["reward"] == 0 and not passed(scores)
+        assert not scores["readable"] or task == "text"  # any words are an answer to `text`
 
 
 pieces = st.sampled_from(
@@ -218,6 +230,18 @@ def test_unknown_names_list_the_valid_ones():
         (TRUTHS["grasp"], "", None, "grasp"),
         (TRUTHS["point_in_mask"], "RefSpatial", {"qa_type": None}, "point_in_mask"),
         (CUBE, "", {"task": "pose"}, "pose"),
+        *[
+            (truth, "", None, "number")
+            for truth in (1.5, 0, "-2", "1,5", "150 cm", "5'3\"", "three", '["2", "3"]')
+        ],
+        *[
+            (truth, "", None, "text")
+            for truth in ("floor", "3 o'clock", "007", "2nd shelf", '["rug", "mat"]', "床")
+        ],
+        ("3 chairs", "", {"question": "How many chairs?"}, "number"),
+        ("3", "", {"question": "How many?\n(A) 2\n(B) 3"}, "text"),
+        ("320,240", "", {"question": "Point to the cup."}, "point_in_hull"),
+        ("0.5,0.25", "", None, "point_in_hull"),
     ],
 )
 def test_the_task_is_detected(truth, source, extra, task):
@@ -227,3 +251,85 @@ def test_the_task_is_detected(truth, source, extra, task):
 def test_scoring_loads_neither_ray_nor_torch():
     code = "import sys, toolshed.scoring; sys.exit(bool({'ray', 'torch', 'scipy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        "[(0.1, 0.2", "(0.1, 0.2, 0.3)", "0.1, 0.2, 0.3", "[(nan, 0.5)]", "[]", "[(0.1, 0.2), (0.3,", "x=0.5",
+        "[(0.1, 0.2), (0.3, nan), (0.5, 0.5)]", "(0.1 0.2", "1,2,3", "", "nan", None, "masks/0.png",
+        "A" * 300,
+    ],
+)  # fmt: skip
+def test_broken_truths_are_not_taken_for_words(truth):
+    with pytest.raises(InputError, match="ground truth"):
+        ScoringSettings().check_truth(detect_task(truth), truth)
+
+
+SIZE = (640, 480)
+SCALES = {"fractions": (1, 1), "pixels": SIZE, "percent": (100, 100), "thousandths": (1000, 1000)}
+
+
+def written_in(unit, points):
+    return str([(x * SCALES[unit][0], y * SCALES[unit][1]) for x, y in points])
+
+
+@pytest.mark.parametrize("truth_unit", SCALES)
+@pytest.mark.parametrize("answer_unit", SCALES)
+@pytest.mark.parametrize(
+    ("task", "truth"),
+    [("point_in_hull", GRASP[:3]), ("boxes", [(0.2, 0.2), (0.4, 0.5)]), ("pose", CUBE), ("grasp", GRASP)],
+)
+def test_a_score_does_not_depend_on_the_stated_units(task, truth, answer_unit, truth_unit):
+    answer = [(x + 0.03, y - 0.02) for x, y in truth]
+    context = Context(answer_points=answer_unit, truth_points=truth_unit, image_size=SIZE)
+    scores = score(task, written_in(answer_unit, answer), written_in(truth_unit, truth), context=context)
+    assert scores == pytest.approx(score(task, str(answer), str(truth))) and 0 < scores["reward"] < 1
+
+
+def test_answers_in_pixels_are_in_those_of_the_image_that_was_sent():
+    context = Context(answer_points="pixels", image_size=(4000, 3000), shown_size=(400, 300))
+    assert score("point_in_hull", "(120, 90)", SQUARE, context=context)["correct"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "unit", "flagged"),
+    [
+        ("(192, 144)", None, True), ("(0.3, 0.3)", "pixels", True), ("(300, 300)", "percent", True),
+        ("(1.05, 0.3)", None, False), ("(30%, 30%)", None, False), ("(0, 1)", "pixels", False),
+    ],
+)  # fmt: skip
+def test_an_answer_in_another_unit_is_flagged(answer, unit, flagged):
+    context = Context(answer_points=unit, image_size=SIZE)
+    assert has_doubtful_unit("point_in_hull", answer, SQUARE, context) is flagged
+    assert score("point_in_hull", answer, SQUARE, context=context)["correct"] == ("%" in answer)
+
+
+@pytest.mark.parametrize(
+    ("truth", "unit"), [("[(320, 240)]", None), (SQUARE, "pixels"), ("[(500, 600)]", "percent")]
+)
+def test_a_truth_in_another_unit_is_refused(truth, unit):
+    with pytest.raises(InputError, match="truth_points"):
+        ScoringSettings(truth_points=unit).check_truth("point_in_hull", truth)
+    with pytest.raises(InputError, match="truth_points"):
+        score("point_in_hull", "(0.5, 0.5)", truth, context=Context(truth_points=unit, image_size=SIZE))
+
+
+@pytest.mark.parametrize("size", [(16, 8), (1500, 700)])
+@pytest.mark.parametrize("form", ["ones", "16 bits", "alpha", "JPEG"])
+def test_a_mask_may_have_any_size_and_form(form, size):
+    on = np.zeros(size[::-1], np.uint8)
+    on[:, size[0] // 2 :] = 1
+    pixels = {
+        "ones": on,
+        "16 bits": on * np.uint16(4000) + 300,
+        "alpha": np.dstack([on * 0, on * 255]),
+        "JPEG": on * 255,
+    }
+    Image.fromarray(pixels[form]).save(file := io.BytesIO(), "JPEG" if form == "JPEG" else "PNG")
+    truth, context = (
+        base64.b64encode(file.getvalue()).decode(),
+        Context(answer_points="pixels", image_size=SIZE),
+    )
+    hits = [score(detect_task(truth), f"({x}, 240)", truth, context=context)["correct"] for x in (300, 340)]
+    assert hits == [False, True]

@@ -15,6 +15,7 @@ from toolshed.errors import ConfigError, unknown
 from toolshed.scoring import TASKS, Context, Sample, Scores, ScoringSettings, final_answer, passed, score
 from toolshed.scoring.answers import scored_response
 from toolshed.scoring.settings import JUDGE
+from toolshed.scoring.tasks import has_doubtful_unit
 
 from .functions import UserScorer
 from .judge import Judge
@@ -91,17 +92,14 @@ class Grader:
                 asked[key] = value
         turns = [turn["text"] for turn in record["turns"]]
         response = scored_response(turns, record["stop_reason"] == "answered")
-        record["output"] = output = {"response": response, "answer": final_answer(response)}
+        record["output"] = {"response": response, "answer": final_answer(response)}
         variants = {"scores": variant} | ({"published_scores": "published"} if also_published else {})
         if asked["task"] in TASKS:
-            given = asked["task"], response, asked["ground_truth"]
-            found = await asyncio.to_thread(
-                lambda: {key: score(*given, name, Context.of(asked)) for key, name in variants.items()}
-            )
+            found = await asyncio.to_thread(_built_in_scores, record, variants)
         else:
             result = await self._scorer(asked["task"]).score(_sample(record))
             found = dict.fromkeys(variants, result.scores)
-            record["output"] = output | ({"details": result.details} if result.details else {})
+            record["output"] |= {"details": result.details} if result.details else {}
         for key, scores in found.items():
             record[key] = scores | {"passed": passed(scores)}
         return dict(record["scores"])
@@ -117,6 +115,15 @@ class Grader:
         if path := self.settings.function_path(task):
             return self._functions[path]
         raise ConfigError(unknown("scorer", task, [*TASKS, *self.settings.scorers]))
+
+
+def _built_in_scores(record: Mapping[str, Any], variants: Mapping[str, str]) -> dict[str, Scores]:
+    asked, context = record["input"], Context.of(record["input"])
+    given = asked["task"], record["output"]["response"], asked["ground_truth"]
+    found = {key: score(*given, variant, context) for key, variant in variants.items()}
+    if has_doubtful_unit(*given, context):
+        record["output"]["doubtful_unit"] = True
+    return found
 
 
 def _sample(record: Mapping[str, Any]) -> Sample:

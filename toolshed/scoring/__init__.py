@@ -2,9 +2,10 @@
 
 from .answers import final_answer
 from .context import Context, Sample
+from .detection import detect_task
 from .settings import ScoringSettings
 from .statistics import Estimate, estimate_difference, estimate_mean, pass_at_k
-from .tasks import TASKS, VARIANTS, Scores, detect_task, passed, read_prediction, read_truth, score
+from .tasks import TASKS, VARIANTS, Scores, passed, read_prediction, read_truth, score
 
 __all__ = [
     "TASKS",

@@ -1,7 +1,4 @@
-"""Find the answer in a model's reply, and read a letter or a yes/no from it.
-
-Every pattern here runs in linear time, and every reader returns None for what it cannot settle.
-"""
+"""Find the answer in a model's reply. Every pattern here runs in linear time."""
 
 from __future__ import annotations
 
@@ -14,33 +11,13 @@ MAX_ANSWER_CHARS = 20_000  # a longer answer is unreadable
 _TAG = re.compile(r"<\s{0,3}(/?)\s{0,3}(answer|think|tool_call|tool_response)\s{0,3}>", re.I)
 _ROLE = re.compile(r"^(?:\s|<\|\w{1,20}\|>)*(?:assistant\n)?")
 _MARKUP = re.compile(r"\\(?:boxed|text|textbf|mathbf|mathrm)\b|<\|\w{1,20}\|>|\\[()\[\]]|[*_`${}\"“”]")
-
-_CUE = r"(?i:\b(?:answer|option|choice)(?: (?:is|would be|should be|must be) ?:?| ?[:=])(?: option)?) ?"
-_END = r"(?![\w'’-])"
-# A capital that is no English word here: neither the pronoun I nor the article A.
-_NEVER_AFTER_ARTICLE = (
-    "is|was|has|appears|seems|looks|lies|or|and|but|as|because|since|which|that|the|it|in|on|at|with|for|to"
-)
-_LETTER = rf"(?!I [a-z]|A (?!(?:{_NEVER_AFTER_ARTICLE})\b)[a-z])[A-Z]{_END}"
-_BARE_LETTER = re.compile(r"[(\['‘ ]*([A-Za-z])[)\]'’.:! ]*")
-_STATED_LETTER = re.compile(rf"{_CUE}[(\[']?({_LETTER}|[a-z](?=[)\].]|$))")
-_LEADING_LETTER = re.compile(
-    rf"[(\[]([A-Za-z])[)\]]|([A-Z]|[a-h](?=[.)] ))(?:[.):,]{_END}| ?[-–—] | \(| ?\n)"
-)
-_LISTED_LETTER = re.compile(r"\(([A-H])\)|(?<!\S)([A-H])[.):] \S")
-_ANY_LETTER = re.compile(rf"(?<![\w'’/.-])(?=[A-H])({_LETTER})(?!/)")
-_OR_LETTER = re.compile(
-    r"[)\]'.]?,? ?(?i:or(?: maybe| possibly| perhaps)?|and|/|&|,)? ?[(\[]?(?<![A-Za-z])[A-H](?! [a-z])" + _END
-)
-_NEGATION = re.compile(r"(?i:\b(?:not|neither|except)|n['’]t)(?: be| say| option| point)? [(\[]?$")
-
-# "no" counts only as a verdict, not as in "no idea" or "no gap".
-_VERDICT = re.compile(
-    r"\b(?:(yes)\b|no\b(?! (?!(?:it|the|they|there|this|that|because|since|as|or|and|yes)\b)\w))"
-)
-_STATED_VERDICT = re.compile(rf"{_CUE}[(\[']?(?=yes\b|no\b)")
-_OR_VERDICT = re.compile(r"[.,]? ?(?:or|and|/)? ?(?:yes\b|no\b(?! \w))")
-_BARE_VERDICTS = {"true": True, "false": False, "y": True, "n": False}
+_BOX_START = re.compile(r"\\(?:boxed|fbox) ?\{|<\|begin_of_box\|>")
+_BOX_END_TOKEN = "<|end_of_box|>"
+_BETWEEN_BOXES = re.compile(r"[\s$,;/()\[\]\\~–-]{0,12}(?:or|and|to|y ?=)?[\s$(\[\\]{0,12}", re.I)
+_SUFFIX = re.compile(r"(?:\$|\\\))?([^\n.;]{0,40})")
+_MAX_BOXES = 100
+#: Words that announce an answer, such as "the final answer is" and "Answer:".
+ANSWER_CUE = re.compile(r"\banswer(?:\*\*)?(?: (?:is|would be|should be|must be)\b ?:?| ?[:=])", re.I)
 
 
 def scored_response(turns: Sequence[str], answered: bool) -> str:
@@ -51,6 +28,11 @@ def scored_response(turns: Sequence[str], answered: bool) -> str:
 
 
 def final_answer(response: object) -> str:
+    r"""The answer in a reply: that of `answer_text`, or the `\boxed{}` or box token with which that ends."""
+    return unboxed(answer_text(response))
+
+
+def answer_text(response: object) -> str:
     """The last `<answer>` of a reply or a whole transcript; without one, the last thing the model said.
 
     Reasoning, tool calls and tool results are never the answer. The closing tag may be missing.
@@ -78,51 +60,39 @@ def final_answer(response: object) -> str:
     return answer if len(answer) <= MAX_ANSWER_CHARS else ""
 
 
-def read_choice(answer: str) -> str | None:
-    """The one option letter that an answer commits to."""
-    lines = _plain(answer)
-    text = lines.replace("\n", " ")
-    if bare := _BARE_LETTER.fullmatch(text):
-        return bare[1].upper()
-    if stated := list(_STATED_LETTER.finditer(text)):
-        return None if _OR_LETTER.match(text, stated[-1].end()) else stated[-1][1].upper()
-    if leading := _LEADING_LETTER.match(lines):
-        letter = (leading[1] or leading[2]).upper()
-        listed = {first or second for first, second in _LISTED_LETTER.findall(text)}
-        hedged = _OR_LETTER.match(text, leading.end(1 if leading[1] else 2))
-        explained = leading[0].endswith((",", "\n"))  # what follows may speak of the other options
-        if not hedged and (explained or listed <= {letter}):
-            return letter
-        return None if listed - {letter} else _only_letter(text)
-    return _only_letter(text)
+def unboxed(answer: str, keep_suffix: bool = False) -> str:
+    r"""What the last box holds, or the whole answer if it has no box or announces another answer after it.
+
+    Boxes that follow each other, as in `\boxed{A} or \boxed{B}`, are kept together: that is one hedge.
+    `keep_suffix` keeps the few words after the box, where a number's unit may stand.
+    """
+    kept, end = "", 0
+    for opening in list(_BOX_START.finditer(answer))[-_MAX_BOXES:]:
+        if opening.start() >= end and (box := _box_at(answer, opening)):
+            gap = answer[end : opening.start()]
+            kept = (kept + gap if kept and _BETWEEN_BOXES.fullmatch(gap) else "") + box[0]
+            end = box[1]
+    if not kept.strip() or ANSWER_CUE.search(answer, end):
+        return answer
+    suffix = _SUFFIX.match(answer, end) if keep_suffix else None
+    return kept.strip() + (suffix[1] if suffix else "")
 
 
-def read_yes_no(answer: str) -> bool | None:
-    """True for yes and False for no."""
-    text = _plain(answer).lower()
-    if (word := text.strip(" .!()[]'")) in _BARE_VERDICTS:
-        return _BARE_VERDICTS[word]
-    stated = list(_STATED_VERDICT.finditer(text))
-    if stated and (verdict := _VERDICT.match(text, stated[-1].end())):
-        return None if _OR_VERDICT.match(text, verdict.end()) else bool(verdict[1])
-    found = list(_VERDICT.finditer(text))
-    if len({verdict[0] for verdict in found}) != 1 or _negated(text, found[0].start()):
-        return None
-    return bool(found[0][1])
+def _box_at(text: str, opening: re.Match[str]) -> tuple[str, int] | None:
+    """The box's content and where it ends. A closing token may be missing, but a closing brace may not."""
+    start = opening.end()
+    if not opening[0].endswith("{"):
+        content = text[start:].partition(_BOX_END_TOKEN)[0]
+        return content, start + len(content) + len(_BOX_END_TOKEN)
+    depth = 1
+    for brace in re.finditer("[{}]", text[start:]):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return text[start : start + brace.start()], start + brace.end()
+    return None
 
 
-def _only_letter(text: str) -> str | None:
-    found = list(_ANY_LETTER.finditer(text))
-    if len({letter[1] for letter in found}) != 1 or _negated(text, found[0].start()):
-        return None
-    return found[0][1]
-
-
-def _negated(text: str, position: int) -> bool:
-    return bool(_NEGATION.search(text[max(0, position - 24) : position]))
-
-
-def _plain(answer: str) -> str:
+def without_markup(answer: str) -> str:
     """Without Markdown or LaTeX, and with single spaces."""
     lines = (" ".join(line.split()) for line in _MARKUP.sub("", answer).splitlines())
     return "\n".join(line for line in lines if line)

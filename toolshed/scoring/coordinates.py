@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from typing import Any
+
+from toolshed.errors import InputError
+
+from .context import PointUnit
 
 Point = tuple[float, float]
 
 MAX_POINTS = 1000
 MAX_BOXES = 100
+_FAR_OUTSIDE = 2  # in image sides; a corner of a box or a gripper may lie a little past the edge
 GRASP_LABELS = (
     "Grasp center",
     "Left finger base",
@@ -95,3 +102,47 @@ def _points_with_lead(text: str) -> list[tuple[str, Point]]:
 def _plain(answer: str) -> str:
     text = re.sub(r"[*`\"'$]|\\left|\\right|\\", "", answer).replace("−", "-").replace("，", ",")
     return _WRAPPED.sub(r"\1", " ".join(text.split()))
+
+
+def is_whole(text: str) -> bool:
+    """Whether a list of points or boxes has lost nothing: its brackets close, and every entry was read."""
+    text = _plain(text)
+    if sum(map(text.count, "([{")) != sum(map(text.count, ")]}")):
+        return False
+    return not re.search(r"[(\[] ?(?:[-+.]?\d|nan|inf|none|null)", _FOUR.sub("", _PAIR.sub("", text)), re.I)
+
+
+def without_unit_signs(answer: str) -> tuple[str, PointUnit | None]:
+    """An answer such as "(50%, 60%)" or Molmo's `x1="50" y1="60"` as plain pairs, and any unit in it."""
+    answer = re.sub(r"\b([xy])\d{1,3}(?==\")", r"\1", answer)
+    unit: PointUnit
+    for unit, sign in (("percent", r"\\?%"), ("pixels", "px")):
+        if re.search(rf"\d ?{sign} ?, ?(?:y ?[:=] ?)?[\d.]{{1,20}} ?{sign}", answer):
+            return re.sub(rf"(?<=\d) ?{sign}", "", answer), unit
+    return answer, None
+
+
+def in_fractions(shape: Any, unit: PointUnit | None, size: Sequence[int] | None) -> Any:
+    """A point, or lists of points at any depth, in fractions of an image of this width and height."""
+    if unit in (None, "fractions"):
+        return shape
+    if isinstance(shape, list):
+        return [in_fractions(part, unit, size) for part in shape]
+    if unit == "pixels" and not size:
+        raise InputError("Coordinates in pixels need the size of the question's image.")
+    across, down = size if size and unit == "pixels" else (100, 100) if unit == "percent" else (1000, 1000)
+    return shape[0] / across, shape[1] / down
+
+
+def fits_unit(shape: Any, unit: PointUnit | None, size: Sequence[int] | None) -> bool:
+    """False for coordinates far outside the image, and for fractions where another unit was stated."""
+    values = [abs(value) for value in _flat(shape)]
+    if unit not in (None, "fractions") and max(values) <= 1 and any(value % 1 for value in values):
+        return False
+    if unit == "pixels" and not size:
+        return True
+    return max(map(abs, _flat(in_fractions(shape, unit, size)))) < _FAR_OUTSIDE
+
+
+def _flat(shape: Any) -> list[float]:
+    return [value for part in shape for value in _flat(part)] if isinstance(shape, list) else list(shape)

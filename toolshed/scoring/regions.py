@@ -19,6 +19,7 @@ from .coordinates import Point
 Mask = NDArray[np.bool_]
 
 MAX_MASK_PIXELS = 50_000_000
+_MASK_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF")
 _ON_EDGE = 1e-9
 _FARTHEST = math.exp(-5 * math.sqrt(2))
 
@@ -50,6 +51,13 @@ def hull_area(points: Sequence[Point]) -> float:
     return float(_hull(points).area)
 
 
+def has_area(points: Sequence[Point]) -> bool:
+    """Whether the points are not all on one line. It is quick, since every truth of a table is checked."""
+    x0, y0 = points[0]
+    x1, y1 = max(points, key=lambda point: math.dist(point, (x0, y0)))
+    return any(abs((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) > 1e-14 for x, y in points)
+
+
 def hull_outline(points: Sequence[Point]) -> list[Point]:
     """The corners of the convex hull, in order."""
     return [(x, y) for x, y in require("shapely", "eval").get_coordinates(_hull(points)).tolist()]
@@ -68,15 +76,22 @@ def hull_iou(first: Sequence[Point], second: Sequence[Point]) -> float:
 
 
 def decode_mask(text: str) -> Mask | None:
-    """A mask from a base64 PNG, with or without a data URI's prefix. Grey edges split at half brightness."""
+    """A mask from an image file in base64, with or without a data URI's prefix. None if it is blank.
+
+    The mask is what is brighter than half the brightest value, or what is opaque in an image of one colour.
+    """
     try:
-        with Image.open(io.BytesIO(base64.b64decode(text.rpartition(",")[2])), formats=["PNG"]) as image:
+        file = io.BytesIO(base64.b64decode(text.rpartition(",")[2]))
+        with Image.open(file, formats=_MASK_FORMATS) as image:
             if image.width * image.height > MAX_MASK_PIXELS:
                 return None
-            grey = np.asarray(image.convert("L"))
+            grey = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("L"))
+            if image.has_transparency_data and grey.min() == grey.max():
+                alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+                grey = alpha if alpha.min() < alpha.max() else grey
     except (ValueError, OSError, SyntaxError, Image.DecompressionBombError):
         return None
-    return grey > grey.max() // 2 if grey.any() else None
+    return grey > grey.max() / 2 if grey.max() > 0 else None
 
 
 def encode_mask(mask: Mask) -> str:

@@ -11,7 +11,8 @@ import pydantic
 from toolshed.errors import InputError, unknown
 
 from .context import Context, PointUnit
-from .tasks import TASKS, detect_task, read_truth
+from .detection import detect_task
+from .tasks import TASKS, check_truth
 
 JUDGE = "judge"
 _IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
@@ -82,7 +83,7 @@ class ScoringSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     def check_truth(self, scorer: str, truth: Any) -> None:
         """Raise InputError if the scorer cannot use this truth. No image is needed."""
         if scorer in TASKS:
-            read_truth(scorer, truth, Context(truth_points=self.truth_points))
+            check_truth(scorer, truth, Context(truth_points=self.truth_points))
 
 
 def _word(name: str) -> str:
