@@ -48,8 +48,14 @@ def read(tmp_path):
         ("q.json", json.dumps({"version": 2, "data": ROWS})),
         ("q.json", "\n\n".join(map(json.dumps, ROWS))),
         ("q.jsonl", "\r\n".join(json.dumps({key.title(): row[key] for key in row}) for row in ROWS)),
+        ("q.json", "```json\n// mine\n" + json.dumps(ROWS, indent=1)[:-2] + ",\n]\n```"),
+        ("q.jsonl", json.dumps(ROWS[0]) + "\n" + json.dumps(ROWS[1] | {"size": float("nan"), "key": 10**30})),
+        ("q.json", json.dumps(ROWS[:1]) + json.dumps(ROWS[1])),
+        ("q.json", json.dumps(ROWS, ensure_ascii=False).encode("cp1252")),
+        ("q.csv", CLEAN.replace("\n", "\n#" + " " * 2**21 + "\n", 1).encode("cp1252")),
+        ("q.csv", ("#" * (2**20 - CLEAN.index("é") - 2) + "\n" + CLEAN).encode()),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_files_as_people_save_them_read_like_clean_ones(read, name, content):
     assert read(name, content) == EXPECTED
@@ -57,14 +63,16 @@ def test_files_as_people_save_them_read_like_clean_ones(read, name, content):
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.text() | st.none() | st.floats(allow_nan=False)), st.sampled_from([None, 1]), st.booleans()
+    st.lists(st.text(max_size=30) | st.none() | st.floats(allow_nan=False)),
+    st.sampled_from([None, 1]),
+    st.booleans(),
 )
 def test_json_reads_alike_wherever_the_chunks_are_cut(tmp_path_factory, values, indent, as_array):
     rows, path = [{"v": value} for value in values], tmp_path_factory.getbasetemp() / "chunks.json"
     texts = [json.dumps(row, indent=indent) for row in rows]
     path.write_text(json.dumps(rows, indent=indent) if as_array else "\n".join(texts))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tables, "_CHUNK", 3)
+        patch.setattr(tables, "MAX_ROW_CHARS", 64 * 11)
         assert [row for _, row in tables.read_table(path, lambda names: True)] == rows
 
 
@@ -125,13 +133,14 @@ def test_every_unusable_row_is_reported_at_once(read):
         ("q.csv", "question,choices,answer,image\nQ,left|right,1,a.png", "not one of the choices"),
         ("q.jsonl", json.dumps(ROWS[0]) + "\n{oops}\n", "line 2: not valid JSON"),
         ("q.json", json.dumps(ROWS)[:-1], "ends before"),
-        ("q.json", "[" * 100_000, "nested too deeply"),
+        ("q.json", '{"a":' + "[" * 100_000, "too deep"),
+        ("q.jsonl", json.dumps(ROWS[0]) + '\n{"question": "cu', "line 2: not valid JSON"),
         ("q.json", "[1, 2]", "must be a JSON object"),
         ("q.parquet", "version https://git-lfs", "git lfs pull"),
         ("q.parquet", "PAR1 and no more", "is damaged"),
         ("q.xlsx", b"PK\x03\x04", "Save it as CSV"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_broken_file_is_refused_with_its_cause(read, name, content, message):
     with pytest.raises(InputError, match=message):

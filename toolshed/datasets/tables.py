@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import codecs
+import contextlib
 import csv
 import itertools
 import json
 import re
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+import ijson
+
+from toolshed._util.documents import text_encoding
 from toolshed.errors import ConfigError, InputError, require
 
 Row = dict[str, Any]
@@ -21,15 +25,11 @@ HeaderTest = Callable[[Iterable[str]], bool]
 SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 MAX_ROW_CHARS = 64 * 2**20
 MAX_TITLE_ROWS = 50
+MAX_LOOSE_JSON_BYTES = 2**30
 
 _CHUNK = 2**16
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//|```)[^\n]*\n)*")
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1, "[": 1, "]": -1}
+_BETWEEN_ROWS = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//|```)[^\r\n]*)*+(?:([][])|(?=.))")
 
 
 def column_name(name: object) -> str:
@@ -137,42 +137,46 @@ def _json(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
             if isinstance(row, dict) and row:
                 yield place, _named(row, f"{path}, {place}")
             elif row not in (None, {}):
-                raise InputError(f"{path}, {place}: a row must be a JSON object, not {str(row)[:60]!r}.")
+                raise InputError(f"{path}, {place}: a row must be a JSON object, not {reprlib.repr(row)}.")
 
 
 def _json_values(text: TextIO, path: Path) -> Iterator[tuple[int, Any]]:
-    """The items of one array, or values one after another, each with its line."""
-    decoder, buffer, line = json.JSONDecoder(), "", 1
-    in_array = ended = False
-    while True:
-        gap = _BETWEEN_VALUES.match(buffer)
-        start = gap.end() if gap else 0
-        line, buffer = line + buffer.count("\n", 0, start), buffer[start:]
-        if buffer[:1] == ("]" if in_array else "["):
-            in_array, buffer = not in_array, buffer[1:]
-            continue
-        if ended and not buffer:
-            if in_array:
-                raise InputError(f"{path} ends before its closing ]. Copy or save it again.")
-            return
+    """The items of arrays, or values one after another, each with the line on which it ends."""
+    events, row, line, count, depth, size = ijson.sendable_list(), ijson.ObjectBuilder(), 1, 0, 0, 0
+    parser = ijson.basic_parse_coro(events, use_float=True, multiple_values=True)
+    with contextlib.suppress(ijson.JSONError, UnicodeDecodeError):
+        while part := text.readline(MAX_ROW_CHARS // 64):
+            parser.send(part.encode())  # not ijson.items, whose memory grows with the square of the depth
+            for event, value in events:
+                if depth or not event.endswith("_array"):
+                    row.event(event, value)
+                    if not (depth := depth + _DEPTH_CHANGE.get(event, 0)):
+                        yield line, row.value
+                        row, count, size = ijson.ObjectBuilder(), count + 1, 0
+            if (size := size + len(part)) > MAX_ROW_CHARS:
+                raise InputError(f"{path}, line {line}: a row is over 64 MB. Give images as paths.")
+            line += part.endswith("\n")
+            events.clear()
+        return parser.close()
+    if path.stat().st_size > MAX_LOOSE_JSON_BYTES:
+        raise InputError(f"{path}, line {line}: not valid JSON. A file over 1 GB may have no comment or NaN.")
+    text.seek(0)
+    yield from itertools.islice(_loose_json_values(text.read(), path), count, None)
+
+
+def _loose_json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """The same from memory, for what ijson refuses: NaN, and comments or stray commas between rows."""
+    decode, line, at, unclosed = json.JSONDecoder().raw_decode, 1, 0, 0
+    while gap := _BETWEEN_ROWS.match(text, at):
         try:
-            value, end = decoder.raw_decode(buffer)
-        except json.JSONDecodeError as error:
-            if ended or "\n" in buffer[error.pos : -1]:  # otherwise the rest may be yet to come
-                place = f"line {line + error.lineno - 1}"
-                raise InputError(f"{path}, {place}: not valid JSON ({error.msg}).") from None
-            if len(buffer) > MAX_ROW_CHARS:
-                limit = f"{MAX_ROW_CHARS >> 20} MB"
-                raise InputError(
-                    f"{path}, line {line}: a row is over {limit}. Give images as paths."
-                ) from None
-            more = text.read(max(_CHUNK, len(buffer)))
-            buffer, ended = buffer + (more or "\n" * bool(buffer)), not more
-            continue
-        except (RecursionError, ValueError):
-            raise InputError(f"{path}, line {line}: nested too deeply, or a number is too long.") from None
-        yield line, value
-        line, buffer = line + buffer.count("\n", 0, end), buffer[end:]
+            value, end = (None, gap.end()) if gap[1] else decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            place, cause = getattr(error, "lineno", line), getattr(error, "msg", "too deep or too long")
+            raise InputError(f"{path}, line {place}: not valid JSON ({cause}).") from None
+        line, at, unclosed = line + text.count("\n", at, end), end, unclosed + _DEPTH_CHANGE.get(gap[1], 0)
+        yield from [] if gap[1] else [(line, value)]
+    if unclosed:
+        raise InputError(f"{path} ends before its closing ]. Copy or save it again.")
 
 
 def _named(row: Row, place: str) -> Row:
@@ -189,17 +193,10 @@ def _refuse_twins(names: list[str], place: str) -> None:
 
 
 def _encoding(path: Path, start: bytes) -> str:
-    for mark, encoding in _BOMS.items():
-        if start.startswith(mark):
-            return encoding
-    if b"\0" in start[:2]:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    with path.open("rb") as file:
-        try:
-            while chunk := file.read(16 * _CHUNK):
-                decoder.decode(chunk)
-        except UnicodeDecodeError:
-            if not start.startswith(codecs.BOM_UTF8):
-                return "cp1252"  # what Excel writes unless it is told otherwise
-    return "utf-8-sig"
+    if (marked := json.detect_encoding(start)) != "utf-8":
+        return marked
+    with path.open("rb") as file:  # the first bytes beyond ASCII decide, however late they come
+        sample = next((part for part in iter(lambda: file.read(2**20), b"") if not part.isascii()), b"")
+        # The sample may end inside a UTF-8 character.
+        sample += bytes(itertools.takewhile(lambda byte: 0x80 <= byte < 0xC0, file.read(3)))
+    return "utf-8" if text_encoding(sample) == "utf_8" else "cp1252"
