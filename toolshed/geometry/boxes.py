@@ -14,7 +14,7 @@ from toolshed.geometry.camera import Array
 from toolshed.geometry.cloud import PointCloud, sample_rows
 from toolshed.geometry.orientation import frames_by_area, refine, smallest_frames, volumes
 from toolshed.geometry.outliers import SAMPLE, inliers
-from toolshed.geometry.planes import Plane, find_support
+from toolshed.geometry.planes import PARALLEL, Plane, find_support
 
 #: Which way each corner lies along the box's three axes.
 CORNER_SIGNS = np.array(
@@ -28,7 +28,8 @@ EDGES = tuple(
 Upright = bool | Literal["auto"]
 
 _FLAT = 0.01
-_WORTH_TILTING = 0.75
+_WORTH_TILTING = 0.75  # a tilted box wins if its volume is under this share of the upright one's
+_HIDDEN_FOOT = 0.25  # of an object's height: with a larger gap below it, it may hang or stand on another
 _CHUNK = 32_768  # points at a time, so that the work stays in the processor's cache
 
 
@@ -54,6 +55,29 @@ class Box:
         return bool(self.extent[2] <= _FLAT * self.extent[0])
 
 
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """An object's box, with what it was fitted to."""
+
+    box: Box
+    point_count: int  # how many of the mask's points the box holds
+    points: Array  # those points, or an even sample of them
+    surface: Plane | None  # the large surface that is next to the object, if any
+
+    def height(self, up: Array) -> float:
+        """How tall the object is along a unit vector, however its box is turned.
+
+        It is measured from a level surface just below the object, since the foot is often hidden or has
+        been taken for part of that surface.
+        """
+        along = self.points @ up
+        if self.surface is not None and self.surface.normal @ up > PARALLEL:
+            above = self.surface.height(self.points)
+            if above.min() < _HIDDEN_FOOT * above.max():
+                return float(above.max())
+        return float(np.ptp(along))
+
+
 def fit_box(points: ArrayLike, support: Plane | None = None) -> Box:
     """The smallest box around finite N×3 points, or the smallest that stands upright on a plane."""
     xyz = np.asarray(points)
@@ -62,9 +86,9 @@ def fit_box(points: ArrayLike, support: Plane | None = None) -> Box:
     sample = xyz[sample_rows(len(xyz), SAMPLE)].astype(np.float64)
     if support is None:
         frames = smallest_frames(sample)
-        frame = _snuggest(sample, frames, volumes(sample, frames), slack=0.01, axes=3)
+        frame = _closest_fitting(sample, frames, volumes(sample, frames), slack=0.01, axes=3)
     else:
-        frame = _snuggest(sample, *frames_by_area(sample, support.normal), slack=0.1, axes=2)
+        frame = _closest_fitting(sample, *frames_by_area(sample, support.normal), slack=0.1, axes=2)
     low, high, _ = _bounds(xyz, frame)
     if support is not None:
         low[2] = min(-support.offset, high[2])
@@ -79,7 +103,20 @@ def fit_object(
     remove_outliers: bool = True,
     upright: Upright = "auto",
 ) -> tuple[Box, int]:
-    """The box of the points that a mask selected, and how many of them it holds.
+    """The box of the points that a mask selected, and how many of them it holds. See `measure_object`."""
+    measured = measure_object(scene, points, mask, remove_outliers=remove_outliers, upright=upright)
+    return measured.box, measured.point_count
+
+
+def measure_object(
+    scene: PointCloud,
+    points: PointCloud,
+    mask: Array,
+    *,
+    remove_outliers: bool = True,
+    upright: Upright = "auto",
+) -> Measurement:
+    """Fit a box to the points that a mask selected.
 
     Args:
         scene: The whole cloud.
@@ -91,7 +128,7 @@ def fit_object(
             different turns give almost the same volume, and a few points would decide between them.
     """
     kept = np.asarray(inliers(points, mask) if remove_outliers else points)
-    support = find_support(scene, kept) if upright else None
+    surface = support = find_support(scene, kept) if upright else None
     if support is not None and remove_outliers:
         kept = kept[support.height(kept) > support.tolerance]
     box = fit_box(kept, support)
@@ -100,14 +137,14 @@ def fit_object(
         if smallest.volume < _WORTH_TILTING * box.volume:
             box, support = smallest, None
     if not remove_outliers or len(points) <= SAMPLE:
-        return box, len(kept)
+        return Measurement(box, len(kept), kept, surface)
     # The box was fitted to a sample: let it grow by the sample's spacing to hold the points between.
     middle = box.centre @ box.rotation
     half = box.extent / 2 + box.extent[0] / SAMPLE**0.5 / 2
     low, high, count = _bounds(np.asarray(points), box.rotation, (middle - half, middle + half))
     if support is not None:
         low, high = np.minimum(low, middle - box.extent / 2), np.maximum(high, middle + box.extent / 2)
-    return _box(box.rotation, low, high), count
+    return Measurement(_box(box.rotation, low, high), count, kept, surface)
 
 
 def fit_inside(inner: ArrayLike, outer: ArrayLike) -> tuple[Array, bool] | None:
@@ -126,7 +163,7 @@ def fit_inside(inner: ArrayLike, outer: ArrayLike) -> tuple[Array, bool] | None:
     return (spare, True) if (spare >= 0).all() else None
 
 
-def _snuggest(points: Array, frames: Array, sizes: Array, slack: float, axes: int) -> Array:
+def _closest_fitting(points: Array, frames: Array, sizes: Array, slack: float, axes: int) -> Array:
     """Of the frames within `slack` of the smallest, the one whose faces lie closest to the points.
 
     Two faces of a box, as one view shows them, fit an equally small box along their diagonal.

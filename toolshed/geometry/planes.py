@@ -1,4 +1,4 @@
-"""The surface that things stand on, and so which way is up."""
+"""The surface that things stand on."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ _SAMPLE = 3_000
 _GUESSES = 120
 _MIN_SHARE = 0.05
 _TOLERANCE = 0.006  # of the depth: about a consumer depth camera's error
-_PARALLEL = np.cos(np.radians(10))
+#: Two unit normals are parallel if their dot product is above this.
+PARALLEL = np.cos(np.radians(10))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ def find_support(scene: Array, standing: Array | None = None) -> Plane | None:
     score, reference = max(upward, key=lambda pair: pair[0], default=(0.0, None))
     if reference is None or score < 0.15:
         return None
-    level = [(plane, members) for plane, members in planes if plane.normal @ reference.normal > _PARALLEL]
+    level = [(plane, members) for plane, members in planes if plane.normal @ reference.normal > PARALLEL]
     if standing is None:
         return max(level, key=lambda pair: len(pair[1]))[0]
     points = np.asarray(standing)[sample_rows(len(standing), _SAMPLE)]

@@ -1,0 +1,121 @@
+"""Which way is up in one view, told from the floors and table tops in it.
+
+A view shows no gravity: a floor seen by a camera that looks 50° down has the same points as a wall seen by
+one that looks 40° up. So the image is taken to be upright, and a surface counts as level only where its
+being a wall would need a camera that looks steeply upwards.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from toolshed.geometry.camera import Array
+from toolshed.geometry.cloud import sample_rows
+
+#: `level_surface`: a large flat surface that would be a wall only if the camera looked over 45° up.
+#: `assumed_level`: one seen more steeply, with things on it. A camera that looks 25° to 45° up at a wall with
+#: things on it sees the same, so this is a guess.
+UpSource = Literal["level_surface", "assumed_level"]
+
+_SAMPLE = 4_000
+_NEIGHBOURS = 24  # the points around each one that give its normal
+_GUESSES = 100
+_THICKNESS = 0.015  # of the depth: a surface's points lie this near its plane, even in estimated depth
+_MIN_SHARE = 0.06  # of the view
+_MIN_WIDTH = 0.1  # of the depth: a narrow strip could be tilted about its length
+_SURE_PITCH, _MAX_PITCH, _MAX_ROLL = 45, 65, 25  # degrees
+_SAME_DIRECTION = np.cos(np.radians(12))
+
+
+@dataclass(frozen=True, eq=False)
+class Up:
+    direction: Array  # a unit vector in the camera's frame
+    source: UpSource
+
+
+@dataclass(frozen=True, eq=False)
+class _Surface:
+    normal: Array  # on the camera's side
+    points: Array
+
+
+def find_up(scene: Array) -> Up | None:
+    """The direction against gravity in an N×3 cloud, or None where the view does not show it."""
+    points = np.asarray(scene).take(sample_rows(len(scene), _SAMPLE), axis=0).astype(np.float64)
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < _NEIGHBOURS / _MIN_SHARE:
+        return None
+    candidates = [surface for surface in _flat_surfaces(points) if _may_be_level(surface.normal)]
+    sure = [surface for surface in candidates if _pitch(surface.normal) <= _SURE_PITCH]
+    if sure:
+        direction = _common_normal(sure)
+        return None if direction is None else Up(direction, "level_surface")
+    direction = _common_normal([surface for surface in candidates if _bears_things(surface, points)])
+    return None if direction is None else Up(direction, "assumed_level")
+
+
+def _pitch(normal: Array) -> float:
+    """The degrees that the camera looks down, if this is up."""
+    return float(np.degrees(np.arctan2(-normal[2], -normal[1])))
+
+
+def _may_be_level(normal: Array) -> bool:
+    roll = np.degrees(np.arctan2(abs(normal[0]), -normal[1]))
+    return bool(roll <= _MAX_ROLL and abs(_pitch(normal)) <= _MAX_PITCH)
+
+
+def _common_normal(surfaces: list[_Surface]) -> Array | None:
+    """The direction that two thirds of these surfaces' points share. A ramp beside a floor leaves none."""
+    if not surfaces:
+        return None
+    normals = np.array([surface.normal for surface in surfaces])
+    sizes = np.array([len(surface.points) for surface in surfaces])
+    weights = max((normals @ normals.T > _SAME_DIRECTION) * sizes, key=np.sum)
+    mean = weights @ normals
+    return mean / np.linalg.norm(mean) if weights.sum() >= 2 / 3 * sizes.sum() else None
+
+
+def _bears_things(surface: _Surface, points: Array) -> bool:
+    """Whether something rises from the surface, as from a table and not from a bare wall."""
+    heights = (points - surface.points.mean(axis=0)) @ surface.normal
+    return bool(np.mean(heights > 3 * _THICKNESS * points[:, 2]) > 0.005)
+
+
+def _flat_surfaces(points: Array) -> list[_Surface]:
+    """The large planes whose points also face the plane's way, which a slice through clutter does not."""
+    around = points[KDTree(points).query(points, _NEIGHBOURS)[1]]
+    normals = _normals(around)
+    rng, least = np.random.default_rng(0), _MIN_SHARE * len(points)
+
+    def on(normal: Array, origin: Array) -> Array:
+        """For each of several planes, which points lie on it."""
+        distances = np.abs(normal @ points.T - (normal * origin).sum(axis=1, keepdims=True))
+        return np.asarray((distances < _THICKNESS * points[:, 2]) & (normal @ normals.T > _SAME_DIRECTION))
+
+    surfaces = []
+    while len(points) >= least:
+        guesses = rng.integers(len(points), size=_GUESSES)
+        members = max(on(normals[guesses], points[guesses]), key=np.count_nonzero)
+        for _ in range(3):
+            if members.sum() >= 3:
+                members = on(_normals(points[members][None]), points[members].mean(axis=0, keepdims=True))[0]
+        if members.sum() < least:
+            break
+        found = points[members]
+        width = np.sqrt(12 * np.linalg.eigvalsh(np.cov(found.T))[1])  # of an even strip with this spread
+        if width >= _MIN_WIDTH * np.median(found[:, 2]):
+            surfaces.append(_Surface(_normals(found[None])[0], found))
+        points, normals = points[~members], normals[~members]
+    return surfaces
+
+
+def _normals(groups: Array) -> Array:
+    """The normal of the plane through each of M×K×3 groups of points, on the camera's side."""
+    centres = groups.mean(axis=1)
+    offsets = groups - centres[:, None]
+    normals = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets)[1][..., 0]
+    return np.asarray(np.where((normals * centres).sum(axis=1, keepdims=True) > 0, -normals, normals))
