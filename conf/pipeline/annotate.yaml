@@ -5,6 +5,7 @@ labels: null      # what to look for, such as [cup, chair]; null is all that the
 min_score: 0.0    # on top of the detector's own threshold, tools.detector.args.threshold
 max_objects: 50   # in one image, the most confident first
 detector: null    # the tool that finds objects; null is the first of detector, roborefer and vlm
+working_pixels: 4000000  # the tools get a copy of a larger photo, scaled down to this
 
 concurrency: 8    # images in flight
 retries: 2        # reruns of an image after a fault

@@ -3,48 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+from collections.abc import Awaitable, Collection
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from toolshed.errors import ConfigError, ToolshedError, unknown
+import toolshed
+from toolshed.errors import ConfigError, ToolFault, ToolshedError, unknown
+from toolshed.records import call_entry
 from toolshed.tool_result import ToolResult
-from toolshed.tools._vision.replies import rounded
 
-from . import rle
+from .duplicates import merge_duplicates
+from .objects import Annotation, Detection, ImageAnnotations, View, add_box, add_mask, blank_annotation
 from .settings import PipelineSettings
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from toolshed import Episode
 
+    from ..runner import Attempt
+
 _DETECTORS = ("detector", "roborefer", "vlm")
-
-
-class Box3D(TypedDict):
-    """Metres, in the camera's frame."""
-
-    centre: list[float]
-    distance: float  # from the camera to the centre
-    extent: list[float]  # the longest side first
-    rotation: list[list[float]]
-    corners: list[list[float]]
-    corners_2d: list[list[float]]  # fractions of the image
-    edges: list[list[int]]
-    degenerate: bool
-
-
-class Found(TypedDict):
-    """One object."""
-
-    label: str
-    score: float | None  # pointing models give none
-    box: list[float] | None  # x0, y0, x1, y1 in fractions of the image
-    point: NotRequired[list[float]]
-    area: int | None  # of the mask, in pixels
-    mask: rle.Rle | None
-    box_3d: Box3D | None
-    note: NotRequired[str]  # why a mask or a 3D box is missing
+_DEPTH, _BOX = "depth_estimator.estimate_depth_with_pointcloud", "bounding_box.compute_bbox"
+_NO_PICTURES = {"_draw": False}  # the overlay shows all that the tools' own pictures would
 
 
 def choose_detector(settings: PipelineSettings, tools: Collection[str]) -> str:
@@ -66,91 +46,121 @@ class Chain:
     """Made from the names of the functions that the toolkit has, such as `sam2.segment_from_box`."""
 
     def __init__(self, settings: PipelineSettings, functions: Collection[str]) -> None:
-        self._settings = settings
+        self._settings, self._functions = settings, functions
         self._detector = choose_detector(settings, sorted({name.split(".")[0] for name in functions}))
         self._gives_boxes = f"{self._detector}.detect_boxes" in functions
-        needed = ("depth_estimator.estimate_depth_with_pointcloud", "bounding_box.compute_bbox")
-        self._measures = all(name in functions for name in needed)
 
-    async def annotate(self, episode: Episode) -> tuple[list[Found], bool]:
-        """The objects in the episode's image, the surest first, and whether it had depth to measure them."""
-        objects = await self._detect(episode)
-        has_depth = False
-        if self._measures:
-            depth = await _call(episode, "depth_estimator.estimate_depth_with_pointcloud", image_index=0)
-            has_depth = depth.outcome == "ok"
+    async def annotate(self, image: Image, attempt: Attempt) -> ImageAnnotations:
+        """Find, segment and measure the objects in an image, and put the calls in the attempt's record."""
+        episode = attempt.episode(images=[image], context=_NO_PICTURES)
+        try:
+            return await self._annotate(image, episode)
+        finally:
+            calls = sorted(episode.calls, key=lambda call: call.started_at)
+            attempt.record["calls"] = [call_entry(call) | {"images": []} for call in calls]
+
+    async def _annotate(self, image: Image, episode: Episode) -> ImageAnnotations:
+        detections, view = await _all(self._detect(episode), self._view(episode))
+        objects = [blank_annotation(detection) for detection in detections[: self._settings.max_objects]]
+        names = ("point_cloud", "focal_length_px") if view else ()
+        depth = {name: _variable(episode, name) for name in names}
+        context = _NO_PICTURES | {"_up": view.up if view else None}
         for found in objects:
-            await _segment(episode, found)
-            if has_depth and found["mask"]:
-                await _measure(episode, found)
-        return objects, has_depth
+            # An episode keeps all that its calls return. With one for each object, memory holds one mask.
+            with toolshed.Episode(episode.toolkit, [image], variables=depth, context=context) as inner:
+                try:
+                    await _segment(inner, found)
+                    if view and found["mask"]:
+                        await _measure(inner, found)
+                finally:
+                    episode.calls += inner.calls
+                    episode.had_side_effects |= inner.had_side_effects
+        distinct = await asyncio.to_thread(merge_duplicates, objects)
+        return ImageAnnotations(distinct, view, left_out=len(detections) - len(objects))
 
-    async def _detect(self, episode: Episode) -> list[Found]:
+    async def _detect(self, episode: Episode) -> list[Detection]:
+        """The most confident first."""
         name = f"{self._detector}.{'detect_boxes' if self._gives_boxes else 'detect_all'}"
         asked = [{"obj_name": label} for label in self._settings.labels or ()] or [{}]
-        results = await asyncio.gather(*(episode.acall(name, {"image_index": 0} | one) for one in asked))
-        objects: list[Found] = []
+        results = await _all(*(_call(episode, name, image_index=0, **question) for question in asked))
+        detections: list[Detection] = []
         for question, result in zip(asked, results, strict=True):
             if result.outcome == "bad_call":
                 raise ConfigError(f"Check pipeline.labels. {name} says: {result.text}")
-            for seen in _checked(name, result).value or ():
-                found = Found(label="", score=None, box=None, area=None, mask=None, box_3d=None)
+            for seen in result.value or ():
                 if self._gives_boxes:
-                    found["label"], found["score"], found["box"] = seen["label"], seen["score"], seen["box"]
+                    found = Detection(label=seen["label"], score=seen["score"], box=seen["box"])
                 else:
-                    found["label"], found["point"] = question["obj_name"], list(seen)
+                    found = Detection(label=question["obj_name"], score=None, box=None, point=list(seen))
                 is_sure = found["score"] is None or found["score"] >= self._settings.min_score
-                if is_sure and found not in objects:  # "cup" and "cups" find the same things
-                    objects.append(found)
-        objects.sort(key=lambda found: -(found["score"] or 0))
-        return objects[: self._settings.max_objects]
+                if is_sure and found not in detections:  # "cup" and "cups" find the same things
+                    detections.append(found)
+        return sorted(detections, key=lambda found: -(found["score"] or 0))
+
+    async def _view(self, episode: Episode) -> View | None:
+        """Store the image's point cloud in the episode and describe it. None means that it has no depth."""
+        if _DEPTH not in self._functions or _BOX not in self._functions:
+            return None
+        depth = await _call(episode, _DEPTH, image_index=0)
+        if depth.outcome != "ok":
+            return None
+        if "bounding_box.describe_view" not in self._functions:  # a user's own tool of that name
+            return View()
+        assert episode.toolkit is not None
+        cloud = _variable(episode, "point_cloud")
+        result = await episode.toolkit.acall_tool("bounding_box", "describe_view", cloud, depth.handle())
+        if result.outcome == "fault":
+            raise ToolFault(result.text)
+        if result.outcome == "bad_call":  # each object's note will say what is wrong with the cloud
+            return View()
+        return View.from_value(_checked("bounding_box.describe_view", result).value)
 
 
-async def _segment(episode: Episode, found: Found) -> None:
+async def _segment(episode: Episode, found: Annotation) -> None:
     if "point" in found:
         x, y = found["point"]
         result = await _call(episode, "sam2.segment_from_point", image_index=0, x=x, y=y)
     else:
         result = await _call(episode, "sam2.segment_from_box", image_index=0, box=found["box"])
     if result.outcome == "ok":
-        await asyncio.to_thread(_keep_mask, result, found)
+        await asyncio.to_thread(lambda: add_mask(found, result.value["mask"]))
     else:
         found["note"] = result.text
 
 
-def _keep_mask(result: ToolResult, found: Found) -> None:
-    mask = result.value["mask"]
-    found["mask"], found["area"] = rle.encode(mask), int(np.count_nonzero(mask))
-    if found["box"] is None:
-        columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
-        pixels = (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
-        found["box"] = rounded(np.divide(pixels, mask.shape[::-1] * 2), 4)
-
-
-async def _measure(episode: Episode, found: Found) -> None:
-    variables = {
-        "point_cloud": "point_cloud",
-        "mask": "segmentation_mask",
-        "focal_length_px": "focal_length_px",
-    }
-    if missing := [name for name in variables.values() if name not in episode.variables]:
-        raise ConfigError(f"Measuring needs the variable {missing[0]}. Turn no_output_vars off for its tool.")
-    arguments = {parameter: f"${name}" for parameter, name in variables.items()}
-    result = await _call(episode, "bounding_box.compute_bbox", **arguments)
-    if result.outcome != "ok":  # the mask lies in a hole of the depth map
-        found["note"] = result.text
-        return
-    box = result.value
-    found["box_3d"] = Box3D(
-        centre=rounded(box["centre"], 4),
-        distance=rounded(np.linalg.norm(box["centre"]), 4),
-        extent=rounded(box["extent"], 4),
-        rotation=rounded(box["rotation"], 5),
-        corners=rounded(box["obb_corners_3d"], 4),
-        corners_2d=rounded(box["obb_corners_2d"], 4),
-        edges=box["edges"],
-        degenerate=box["degenerate"],
+async def _measure(episode: Episode, found: Annotation) -> None:
+    _variable(episode, "segmentation_mask")
+    result = await _call(
+        episode,
+        _BOX,
+        point_cloud="$point_cloud",
+        mask="$segmentation_mask",
+        focal_length_px="$focal_length_px",
     )
+    if result.outcome == "ok":
+        add_box(found, result.value)
+    else:
+        found["note"] = result.text
+        if result.text.startswith("No point of point_cloud lies in"):
+            found["depth_coverage"] = 0.0
+
+
+def _variable(episode: Episode, name: str) -> Any:
+    """The handle of a variable that measuring needs."""
+    if name not in episode.variables:
+        raise ConfigError(f"Measuring needs the variable {name}. Turn no_output_vars off for its tool.")
+    return episode.variables.handle(name)
+
+
+async def _all(*steps: Awaitable[Any]) -> list[Any]:
+    """Run steps at once. If one raises, the others are cancelled."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _call(episode: Episode, name: str, **arguments: Any) -> ToolResult:

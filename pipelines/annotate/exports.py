@@ -10,7 +10,11 @@ import numpy as np
 
 from toolshed._util.files import replacing, to_json
 from toolshed.records import FORMAT_VERSION, Record, RunFolder
+from toolshed.records.annotations import completed
 from toolshed.tools._vision.replies import rounded
+
+_IMAGE_EXTRAS = ("depth", "camera", "focal_source", "up", "up_source")
+_OBJECT_EXTRAS = ("score", "box_3d", "height", "truncated", "depth_coverage", "size_caveats", "merged")
 
 
 def write_annotations(run: RunFolder) -> None:
@@ -19,28 +23,31 @@ def write_annotations(run: RunFolder) -> None:
         for record in run.sorted_records()
         if record["status"] != "ok"
     )
-    images = (_size(record) | record["output"] for record in _annotated(run))
+    images = (_size(record) | completed(record["output"]) for record in _annotated(run))
     _write(run.path / "annotations.json", {"format_version": FORMAT_VERSION}, images=images, failed=failed)
 
 
 def write_coco(run: RunFolder, labels: Iterable[str]) -> None:
-    """Masks are compressed RLE. An annotation also has `score` and `box_3d`, which COCO readers ignore."""
+    """Masks are compressed RLE. Our own keys come along, and COCO readers ignore them."""
     categories = {label: number for number, label in enumerate(sorted(labels), 1)}
     _write(
         run.path / "coco.json",
         {"info": {"description": "Model-labelled with Toolshed"}, "licenses": []},
         categories=({"id": number, "name": label} for label, number in categories.items()),
-        images=(
-            {"id": number, **_size(record, "file_name")} for number, record in enumerate(_annotated(run), 1)
-        ),
+        images=({"id": number} | _coco_image(record) for number, record in enumerate(_annotated(run), 1)),
         annotations=({"id": number} | one for number, one in enumerate(_coco_objects(run, categories), 1)),
     )
+
+
+def _coco_image(record: Record) -> dict[str, Any]:
+    image = completed(record["output"])
+    return _size(record, "file_name") | {key: image[key] for key in _IMAGE_EXTRAS}
 
 
 def _coco_objects(run: RunFolder, categories: Mapping[str, int]) -> Iterator[dict[str, Any]]:
     for image_id, record in enumerate(_annotated(run), 1):
         size = (record["input"]["width"], record["input"]["height"])
-        for found in record["output"]["objects"]:
+        for found in completed(record["output"])["objects"]:
             if found["box"] is not None:
                 x0, y0, x1, y1 = np.multiply(found["box"], size * 2)
                 yield {
@@ -50,8 +57,7 @@ def _coco_objects(run: RunFolder, categories: Mapping[str, int]) -> Iterator[dic
                     "area": found["area"] or rounded((x1 - x0) * (y1 - y0), 2),
                     "iscrowd": 0,
                     "segmentation": found["mask"] or [rounded([x0, y0, x1, y0, x1, y1, x0, y1], 2)],
-                    "score": found["score"],
-                    "box_3d": found["box_3d"],
+                    **{key: found[key] for key in _OBJECT_EXTRAS},
                 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import rich.box
@@ -12,16 +12,19 @@ import rich.console
 import rich.table
 
 from toolshed.records import RunFolder
-from toolshed.records.cards import OBJECT_COLUMNS, annotation_card, object_row
+from toolshed.records.annotations import ASSUMED_UP, CAVEATS, OBJECT_COLUMNS, completed, object_row
+from toolshed.records.cards import annotation_card
 from toolshed.records.cards import is_unsaved as is_unsaved
 from toolshed.records.report import Stat, Table, write_report
 
 from ..runner.progress import printable
 
 _ROWS_PRINTED = 20
+_MAX_WARNINGS = 20  # distinct ones; each image's entry in annotations.json has its own
 _STATS = {
     "objects": "Objects",
     "objects_3d": "With a 3D box",
+    "objects_estimated": "Of these, estimates",
     "images_2d_only": "Images in 2D only",
     "unsaved": "With nothing saved",
 }
@@ -29,14 +32,44 @@ _STATS = {
 
 def count_objects(run: RunFolder, summary: dict[str, Any]) -> None:
     labels: Counter[str] = Counter()
-    measured = flat = 0
-    for record in run.records():
-        objects = record["output"].get("objects", ()) if record["status"] == "ok" else ()
-        labels.update(found["label"] for found in objects)
-        measured += sum(found["box_3d"] is not None for found in objects)
-        flat += record["output"].get("only_2d", False)
-    summary["headline"] |= {"objects": labels.total(), "objects_3d": measured, "images_2d_only": flat}
+    caveats: Counter[str] = Counter()
+    counts = dict.fromkeys(("objects", "objects_3d", "objects_estimated", "images_2d_only"), 0)
+    up_sources: Counter[str] = Counter()
+    for _, image in _images(run):
+        counts["images_2d_only"] += image["only_2d"]
+        if any(found["box_3d"] for found in image["objects"]):
+            up_sources[image["up_source"] or "unknown"] += 1
+        for found in image["objects"]:
+            labels[found["label"]] += 1
+            caveats.update(found["size_caveats"])
+            counts["objects"] += 1
+            counts["objects_3d"] += found["box_3d"] is not None
+            counts["objects_estimated"] += bool(found["size_caveats"])
+    summary["headline"] |= counts
+    summary["size_caveats"] = {name: caveats[name] for name in CAVEATS if caveats[name]}
+    summary["up_sources"] = dict(sorted(up_sources.items()))
     summary["labels"] = dict(sorted(labels.items(), key=lambda pair: (-pair[1], pair[0])))
+
+
+def collect_warnings(run: RunFolder, summary: dict[str, Any]) -> None:
+    """Those about the folder, then each distinct one about images, with an image that it concerns."""
+    counts: Counter[str] = Counter()
+    first: dict[str, str] = {}
+    for name, image in _images(run):
+        left_out = ["Some detections were left out. Raise pipeline.max_objects to keep them."]
+        for warning in (*image.get("warnings", ()), *(left_out if image.get("objects_left_out") else ())):
+            counts[warning] += 1
+            first[warning] = min(first.get(warning, name), name)
+    ranked = sorted(counts, key=lambda warning: (-counts[warning], first[warning], warning))
+    lines = [
+        first[warning]
+        + (f" and {counts[warning] - 1:,} more" if counts[warning] > 1 else "")
+        + f": {warning}"
+        for warning in ranked[:_MAX_WARNINGS]
+    ]
+    if more := ranked[_MAX_WARNINGS:]:
+        lines.append(f"annotations.json has {len(more):,} other warnings.")
+    summary["warnings"] = [*run.info().get("warnings", ()), *lines]
 
 
 def count_unsaved(run: RunFolder, summary: dict[str, Any]) -> None:
@@ -54,6 +87,8 @@ def write_page(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[str])
     ]
     tools = run.info().get("tools", {})
     tables = [
+        Table("Warnings", ("",), [(warning,) for warning in summary["warnings"]]),
+        Table("Why sizes are estimates", ("Caveat", "Objects"), _caveat_rows(summary)),
         Table("Objects by label", ("Label", "Count"), list(summary.get("labels", {}).items()), folded=True),
         Table("Models", ("Tool", "Version"), [(name, tools[name]["version"]) for name in tools], folded=True),
     ]
@@ -65,25 +100,50 @@ def write_page(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[str])
 def print_findings(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[str]) -> None:
     console = rich.console.Console(markup=False, highlight=False, emoji=False)
     figures = summary["headline"]
-    table = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
+    table = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     if figures.get("objects", 0) > _ROWS_PRINTED:
         header: Sequence[str] = ("Object", "Count")
         rows = [[label, f"{count:,}"] for label, count in summary["labels"].items()]
     else:
         header = ("Image", *OBJECT_COLUMNS)
-        done = (record for record in run.sorted_records() if record["status"] == "ok")
-        rows = [[one["id"], *object_row(found)] for one in done for found in one["output"].get("objects", ())]
+        rows = [
+            [name, *object_row(image, found)]
+            for name, image in _images(run)
+            for found in image.get("objects", ())
+        ]
+        rows.sort(key=lambda row: row[0])
     for name in header:
-        table.add_column(name, overflow="fold", justify="left" if name in ("Image", "Object") else "right")
+        is_text = name in ("Image", "Object", "Caveats")
+        # The unit goes on a line of its own, so that the table fits 80 columns.
+        title = name.replace(" (", "\n(")
+        table.add_column(title, overflow="fold", justify="left" if is_text else "right")
     for row in itertools.islice(rows, _ROWS_PRINTED):
         table.add_row(*map(printable, row))
     if rows:
         console.print(table)
     counts = [f"{label}: {figures[key]:,}." for key, label in _STATS.items() if figures.get(key)]
     lines = [" ".join([f"Images annotated: {figures['samples']:,}.", *counts])]
+    if caveats := _caveat_rows(summary):
+        lines += ["Why sizes are estimates (~):", *(f"  {words} ({count:,})" for words, count in caveats)]
+    if count := summary.get("up_sources", {}).get("assumed_level"):
+        lines.append(f"Images whose heights are guesses (~), since {ASSUMED_UP}: {count:,}.")
+    if count := summary.get("up_sources", {}).get("unknown"):
+        lines.append(f"Images without heights, since no floor or table shows which way is up: {count:,}.")
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     if figures["failed"]:
         lines.append(
             f"Failed: {figures['failed']:,}. The report gives the causes; the same command tries again."
         )
     for line in (*lines, *notes, f"Report: {run.path / 'report.html'}"):
         console.print(printable(line), soft_wrap=True)
+
+
+def _images(run: RunFolder) -> Iterator[tuple[str, dict[str, Any]]]:
+    return (
+        (record["id"], completed(record["output"])) for record in run.records() if record["status"] == "ok"
+    )
+
+
+def _caveat_rows(summary: Mapping[str, Any]) -> list[tuple[str, int]]:
+    counts = summary.get("size_caveats", {})
+    return [(f"{CAVEATS[name].tag}: {CAVEATS[name].meaning}", count) for name, count in counts.items()]

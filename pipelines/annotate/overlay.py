@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageChops, ImageColor, ImageDraw, ImageFilter, ImageFont
 
 from toolshed.geometry import Array
+from toolshed.records.annotations import CAVEATS, image_caveats
 
 from . import rle
-from .chain import Box3D, Found
+from .objects import Box3D
 
 #: Every overlay has this longest side, so that labels are legible whatever the photo's size.
 SIDE = 1280
 _COLOURS = ("#22d3ee", "#facc15", "#a3e635", "#f472b6", "#a78bfa", "#fb923c", "#34d399", "#60a5fa")
+_BACKING, _CAUTION = (14, 16, 20, 220), "#fcd34d"
+_OWN_CAVEATS = {"truncated": "cut by the frame", "little_depth": "little depth"}  # the footnote has the rest
 _SMOOTHING = 2  # lines are drawn this much larger, then scaled down
 
 Rectangle = tuple[float, float, float, float]
 
 
-def draw_overlay(image: Image.Image, objects: Sequence[Found]) -> Image.Image:
+def draw_overlay(image: Image.Image, output: Mapping[str, Any]) -> Image.Image:
+    """`output` is the image's entry in annotations.json."""
+    objects = output["objects"]
     scale = SIDE / max(image.size)
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     canvas = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2)
@@ -36,20 +42,34 @@ def draw_overlay(image: Image.Image, objects: Sequence[Found]) -> Image.Image:
         lines = lines.reduce(_SMOOTHING)
         canvas.paste(lines, mask=lines)
     taken: list[Rectangle] = []
+    if any(found["box_3d"] for found in objects) and (shared := image_caveats(output)):
+        taken.append(_footnote(canvas, [CAVEATS[name].meaning for name in shared]))
     for found, colour in coloured:
         _label(canvas, found, colour, taken)
     return canvas
 
 
 def _tint(canvas: Image.Image, mask: rle.Rle, colour: str) -> None:
-    inside = Image.fromarray(rle.decode(mask)).convert("L").resize(canvas.size, Image.Resampling.BILINEAR)
-    if (bounds := inside.getbbox()) is not None:
-        part = inside.crop(bounds)
-        rim = ImageChops.subtract(part, part.filter(ImageFilter.MinFilter(3)), scale=0.7)
-        canvas.paste(colour, bounds, ImageChops.lighter(part.point(lambda level: level * 0.3), rim))
+    part, left, top = rle.scaled_part(mask, *canvas.size)
+    rim = ImageChops.subtract(part, part.filter(ImageFilter.MinFilter(3)), scale=0.7)
+    place = (left, top, left + part.width, top + part.height)
+    canvas.paste(colour, place, ImageChops.lighter(part.point(lambda level: level * 0.3), rim))
 
 
-def _outline(layer: Image.Image, found: Found, colour: str) -> None:
+def _footnote(canvas: Image.Image, reasons: Sequence[str]) -> Rectangle:
+    """Say at the bottom why every size in the picture is an estimate, and return the room that this takes."""
+    font, lines = ImageFont.load_default(17), ["~ marks an estimate:", *reasons]
+    if font.getlength(joined := f"{lines[0]} {'; '.join(reasons)}") + 20 <= canvas.width:
+        lines = [joined]
+    place = (0, canvas.height - 24 * len(lines) - 10, max(map(font.getlength, lines)) + 20, canvas.height)
+    pen = ImageDraw.Draw(canvas, "RGBA")
+    pen.rectangle(place, _BACKING)
+    for row, text in enumerate(lines):
+        pen.text((10, place[1] + 17 + 24 * row), text, _CAUTION, font, "lm")
+    return place
+
+
+def _outline(layer: Image.Image, found: Mapping[str, Any], colour: str) -> None:
     pen, width = ImageDraw.Draw(layer), 3 * _SMOOTHING
     if (box := found["box_3d"]) and (corners := _corners(box)) is not None:
         hidden = _hidden_edges(box)
@@ -80,17 +100,21 @@ def _hidden_edges(box: Box3D) -> Array:
     return np.array(hidden)
 
 
-def _label(canvas: Image.Image, found: Found, colour: str, taken: list[Rectangle]) -> None:
+def _label(canvas: Image.Image, found: Mapping[str, Any], colour: str, taken: list[Rectangle]) -> None:
     name = " ".join(found["label"].split())[:40]
     title = name if found["score"] is None else f"{name} {found['score']:.0%}"
-    lines = [(title, ImageFont.load_default(21))]
+    small = ImageFont.load_default(17)
+    lines = [(title, ImageFont.load_default(21), colour)]
     x, y = (found["box"] or found["point"])[:2]
     if box := found["box_3d"]:
         sides = " x ".join(f"{side:.2f}" for side in box["extent"])
-        lines.append((f"{sides} m, {box['distance']:.2f} m away", ImageFont.load_default(17)))
+        mark = "~" if found["size_caveats"] else ""
+        lines.append((f"{mark}{sides} m, {mark}{box['distance']:.2f} m away", small, "white"))
+        if own := [_OWN_CAVEATS[name] for name in found["size_caveats"] if name in _OWN_CAVEATS]:
+            lines.append((", ".join(own), small, _CAUTION))
         if (corners := _corners(box)) is not None:
             x, y = min(corners.tolist(), key=lambda corner: corner[0] / 4 + corner[1])
-    width, height = max(font.getlength(text) for text, font in lines) + 20, 23 * len(lines) + 12
+    width, height = max(font.getlength(text) for text, font, _ in lines) + 20, 23 * len(lines) + 12
     left = float(np.clip(x * canvas.width, 0, max(0, canvas.width - width)))
     top = float(np.clip(y * canvas.height - height - 4, 0, max(0, canvas.height - height)))
     for shift in (0, 1, -1, 2, -2, 3):
@@ -102,9 +126,9 @@ def _label(canvas: Image.Image, found: Found, colour: str, taken: list[Rectangle
         return
     taken.append(place)
     pen = ImageDraw.Draw(canvas, "RGBA")
-    pen.rounded_rectangle(place, 6, (14, 16, 20, 220))
-    for row, (text, font) in enumerate(lines):
-        pen.text((left + 10, place[1] + 17 + 24 * row), text, "white" if row else colour, font, "lm")
+    pen.rounded_rectangle(place, 6, _BACKING)
+    for row, (text, font, paint) in enumerate(lines):
+        pen.text((left + 10, place[1] + 17 + 24 * row), text, paint, font, "lm")
 
 
 def _overlap(a: Rectangle, b: Rectangle) -> bool:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import io
-import itertools
+import logging
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,22 +16,24 @@ from PIL import Image
 
 from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, InputError, require
-from toolshed.images import IMAGE_SUFFIXES, depth_of
-from toolshed.records import Record, RunFolder, call_entry
+from toolshed.records import Record, RunFolder
 from toolshed.tools._vision import checks
 
 from ..runner import Attempt, Pipeline
+from ..runner.progress import printable
 from . import example, exports, findings
-from .calibration import read_calibration
 from .chain import Chain, choose_detector
-from .overlay import draw_overlay
-from .photos import Photo, find_photos
+from .inputs import Inputs, LoadedPhoto, Photo, find_inputs
 from .settings import DataSettings, PipelineSettings
+from .tuning import tune
+from .working_copy import WorkingCopy
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
 
     from .agent import AgentAnnotator
+
+_log = logging.getLogger(__name__)
 
 
 class Annotate(Pipeline[Photo]):
@@ -50,7 +52,7 @@ class Annotate(Pipeline[Photo]):
         return AgentAnnotator(self.cfg)
 
     @functools.cached_property
-    def photos(self) -> dict[str, Photo]:
+    def inputs(self) -> Inputs:
         if self.data.example:
             path = self.folder.path / "example"
             example.write_example(path)
@@ -58,17 +60,18 @@ class Annotate(Pipeline[Photo]):
             path = Path(self.data.path).expanduser()
         else:
             raise ConfigError("Name the images: data.path=FOLDER, or data.path=IMAGE.")
-        depth_dir = Path(self.data.depth_dir).expanduser() if self.data.depth_dir else None
-        found = find_photos(path, depth_dir, skip=Path(self.config["out"]).expanduser())
-        photos = {photo.id: photo for photo in itertools.islice(found, self.data.limit)}
-        if not photos:
-            raise ConfigError(f"data.path={path} holds no images ({' '.join(sorted(IMAGE_SUFFIXES))}).")
-        return photos
+        return find_inputs(path, self.data, skip=Path(self.config["out"]).expanduser())
+
+    @property
+    def photos(self) -> dict[str, Photo]:
+        return self.inputs.photos
 
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
         for key in settings.keys() & {"data.path", "data.depth_dir"}:
             settings[key] = str(Path(str(settings[key])).expanduser().resolve())
+        if self.uses_model or self.options.working_pixels == PipelineSettings().working_pixels:
+            settings.pop("pipeline.working_pixels", None)  # so that runs from before this key resume
         if self.uses_model:
             return settings | {"pipeline.agent.schema": self.agent.schema}
         return {key: value for key, value in settings.items() if not key.startswith("pipeline.agent.")}
@@ -79,7 +82,7 @@ class Annotate(Pipeline[Photo]):
         if self.data.example:
             require("skimage", "vision")
         else:
-            self._check_data()
+            self.inputs.check()
         cluster, tools = self.config.get("cluster") or {}, self.config.get("tools") or {}
         is_attached = cluster.get("server") or cluster.get("router_name")
         has_own_tools = any(isinstance(tool, dict) and tool.get("import_path") for tool in tools.values())
@@ -88,6 +91,15 @@ class Annotate(Pipeline[Photo]):
         elif not (is_attached or has_own_tools):
             choose_detector(self.options, [name for name, tool in tools.items() if tool is not None])
         super().check()
+
+    def tuned_tools(self, alone: bool) -> dict[str, Any]:
+        """The tool set to start for this run. `alone` says that no other run will use it."""
+        tools: dict[str, Any] = self.config["tools"]
+        is_local = self.config["cluster"]["kind"] == "local"
+        return tools if self.uses_model else tune(tools, is_local=is_local, keep_cache=not alone)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"warnings": self.inputs.warnings}
 
     def samples(self) -> Iterable[Photo]:
         return self.photos.values()
@@ -107,6 +119,9 @@ class Annotate(Pipeline[Photo]):
 
     @contextlib.asynccontextmanager
     async def session(self, toolkit: ToolkitClient | None) -> AsyncIterator[None]:
+        if self.count() > self.concurrency:  # a long run must not keep these until its end
+            for warning in self.inputs.warnings:
+                _log.warning("%s", printable(warning))
         if self.uses_model:
             async with contextlib.aclosing(self.agent):
                 yield
@@ -118,25 +133,18 @@ class Annotate(Pipeline[Photo]):
             yield
 
     async def process(self, sample: Photo, attempt: Attempt) -> None:
-        image = await asyncio.to_thread(self._load, sample, attempt)
         if self.uses_model:
+            photo = await asyncio.to_thread(self._load, sample, attempt)
             del attempt.record["images"]
-            await self.agent.annotate(image, attempt)
+            await self.agent.annotate(photo.image, attempt)
+            if photo.warnings:
+                attempt.record["output"]["warnings"] = list(photo.warnings)
             return
-        episode = attempt.episode(images=[image])
-        try:
-            objects, has_depth = await self._chain.annotate(episode)
-        finally:  # the overlay says all that the tools' own pictures would
-            calls = sorted(episode.calls, key=lambda call: call.started_at)
-            attempt.record["calls"] = [call_entry(call) | {"images": []} for call in calls]
-        overlay = await asyncio.to_thread(lambda: attempt.blobs.put_preview(draw_overlay(image, objects)))
-        depth = "measured" if depth_of(image) is not None else "estimated"
-        attempt.record["output"] = {
-            "only_2d": not has_depth,
-            "depth": depth if has_depth else None,
-            "overlay": overlay,
-            "objects": objects,
-        }
+        copy = await asyncio.to_thread(
+            lambda: WorkingCopy(self._load(sample, attempt), self.options.working_pixels)
+        )
+        found = await self._chain.annotate(copy.image, attempt)
+        attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         if self.uses_model:
@@ -144,6 +152,7 @@ class Annotate(Pipeline[Photo]):
         else:
             findings.count_objects(run, summary)
             exports.write_coco(run, summary["labels"])
+        findings.collect_warnings(run, summary)
         exports.write_annotations(run)
         findings.write_page(run, summary, self._credits())
 
@@ -153,17 +162,11 @@ class Annotate(Pipeline[Photo]):
     def _credits(self) -> list[str]:
         return [example.CREDIT] if self.data.example else []
 
-    def _check_data(self) -> None:
-        """A broken camera file that every image shares would fail them all, so say it now."""
-        photos = list(self.photos.values())
-        if len(photos) > 1:
-            for path in set(photos[0].camera_files).intersection(*(photo.camera_files for photo in photos)):
-                read_calibration(path)
-
-    def _load(self, photo: Photo, attempt: Attempt) -> Image.Image:
+    def _load(self, photo: Photo, attempt: Attempt) -> LoadedPhoto:
         given = attempt.record["input"]
         given["file"] = photo.id
-        image = photo.load(self.data)
+        loaded = photo.read(self.data)
+        image = loaded.image
         try:
             checks.photo(image)
             given |= {"stamp": photo.stamp(), "digest": photo.digest()}
@@ -174,7 +177,7 @@ class Annotate(Pipeline[Photo]):
             raise InputError(f"{photo.id} went missing while it was read: {error}") from None
         given |= {"width": image.width, "height": image.height}
         attempt.record["images"] = [attempt.blobs.put(image, original)]
-        return image
+        return loaded
 
 
 def _as_jpeg(path: Path) -> bytes | None:

@@ -1,5 +1,6 @@
 """The whole pipeline on Ray, with fake detector and segmenter and the real depth and box tools."""
 
+import dataclasses
 import json
 import os
 from importlib import resources
@@ -10,11 +11,13 @@ from omegaconf import OmegaConf
 from PIL import Image
 from pycocotools.coco import COCO
 
-from tests.pipeline.fake_vision import TOOLS, scene, write_rgbd
+from tests.pipeline.fake_vision import CAMERA, TOOLS, scene, scene_depth_mm, write_rgbd
+from tests.vision.scenes import make_scene
 from toolshed import ConfigError
 from toolshed.errors import InputError
-from toolshed.pipelines.annotate import Annotate
+from toolshed.pipelines.annotate import Annotate, rle
 from toolshed.records import RunFolder, merge_shards
+from toolshed.records.cards import annotation_card
 from toolshed.runtime.transport.payloads import Handle
 
 RED_BOX = [0.125, 0.25, 0.5, 70 / 120]
@@ -58,6 +61,7 @@ def test_rgbd_is_measured_and_a_plain_photo_is_marked_2d_only(toolkit, photos, c
         "failed": 0,
         "objects": 4,
         "objects_3d": 1,
+        "objects_estimated": 0,
         "images_2d_only": 1,
     }
     assert loaded and "PointCloud" not in repr(loaded) and "depth_map" not in repr(loaded)
@@ -69,7 +73,16 @@ def test_rgbd_is_measured_and_a_plain_photo_is_marked_2d_only(toolkit, photos, c
     assert red["box_3d"]["extent"][:2] == pytest.approx([1.2, 0.8], abs=0.1)
     assert red["box_3d"]["centre"] == pytest.approx([-0.41, -0.01, 2], abs=0.02)
     assert blue["box_3d"] is None and blue["note"]
-    assert "2.04" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "2.04" in printed and "~" not in printed
+    assert (red["truncated"], red["depth_coverage"], red["size_caveats"]) == (False, 1, [])
+    assert blue["depth_coverage"] == 0
+    assert (measured["camera"], measured["focal_source"]) == (
+        CAMERA | {"width": 160, "height": 120},
+        "calibration",
+    )
+    assert (measured["up"], red["height"]) == (None, None)  # the scene is a wall
+    assert (plain["camera"], plain["focal_source"]) == (None, None)
 
     overlay = RunFolder(photos.parent / "out").blobs.open(measured["overlay"])
     assert overlay.getpixel((400, 400)) == pytest.approx((189, 63, 71), abs=6)  # red under a cyan tint
@@ -79,6 +92,71 @@ def test_rgbd_is_measured_and_a_plain_photo_is_marked_2d_only(toolkit, photos, c
     (one,) = coco.loadAnns(coco.getAnnIds(imgIds=[2], catIds=coco.getCatIds(catNms=["red"])))
     assert (coco.imgs[2]["file_name"], one["bbox"], one["area"]) == ("scene.png", [20, 30, 60, 40], 2400)
     assert np.array_equal(coco.annToMask(one), np.asarray(scene())[..., 0] == 255)
+
+
+@pytest.mark.parametrize("working_pixels", [4_000_000, 30_000])
+def test_up_heights_camera_and_masks_are_true_whatever_size_the_tools_work_at(
+    toolkit, photos, working_pixels
+):
+    truth = make_scene(tilt=30, wall=0.4)
+    colours = np.stack([*truth.masks, np.zeros_like(truth.masks[0])], axis=-1)  # a red and a green block
+    Image.fromarray(colours.astype(np.uint8) * 255).save(photos / "table.png")
+    np.save(photos / "table.depth.npy", truth.depth)
+    (photos / "table.camera.json").write_text(json.dumps(dataclasses.asdict(truth.camera)))
+    annotate(photos, f"pipeline.working_pixels={working_pixels}").run(toolkit)
+    image = annotations(photos)["table.png"]
+    assert (
+        image["up"] == pytest.approx(truth.to_camera[:, 2], abs=0.01)
+        and image["up_source"] == "level_surface"
+    )
+    assert image["camera"] == dataclasses.asdict(truth.camera)
+    assert [found["height"] for found in image["objects"]] == pytest.approx([0.09, 0.05], abs=0.004)
+    for found, true_mask in zip(image["objects"], truth.masks, strict=True):
+        mask = rle.decode(found["mask"])
+        assert (mask & true_mask).sum() / (mask | true_mask).sum() > 0.93 and found["area"] == mask.sum()
+
+
+def test_estimates_show_in_the_terminal_the_cards_and_coco(toolkit, photos, capsys):
+    image, depth = scene(), scene_depth_mm()
+    image.paste((0, 0, 255), (100, 80, 160, 100))  # up to the frame
+    depth[80:100, 100:160], depth[30:60, 20:80] = 3000, 0
+    image.save(photos / "scene.png")
+    Image.fromarray(depth).save(photos / "scene.depth.png")
+    summary = annotate(photos).run(toolkit)
+    red, blue = annotations(photos)["scene.png"]["objects"]
+    assert (red["depth_coverage"], red["size_caveats"]) == (0.25, ["little_depth"])
+    assert (blue["truncated"], blue["size_caveats"]) == (True, ["truncated"])
+    assert summary["size_caveats"] == {"truncated": 1, "little_depth": 1}
+    printed = capsys.readouterr().out
+    assert f"~{blue['box_3d']['distance']:.2f}" in printed and "the frame cuts the object" in printed
+    (card,) = map(annotation_card, RunFolder(photos.parent / "out").records())
+    assert (card.badge, [row[-1] for row in card.table.rows]) == ("3D, estimates", ["holes", "cut"])
+    coco = json.loads((photos.parent / "out" / "coco.json").read_text())
+    assert [one["size_caveats"] for one in coco["annotations"]] == [["little_depth"], ["truncated"]]
+
+
+def test_detections_past_the_limit_are_counted(toolkit, photos):
+    summary = annotate(photos, "pipeline.max_objects=1").run(toolkit)
+    assert annotations(photos)["scene.png"]["objects_left_out"] == 1
+    assert "scene.png: Some detections were left out" in summary["warnings"][0]
+
+
+def test_a_run_with_the_first_releases_keys_resumes_and_exports(toolkit, photos):
+    annotate(photos).run(toolkit)
+    path = photos.parent / "out" / "records.jsonl"
+    record = json.loads(path.read_text())
+    objects = [
+        {key: found[key] for key in ("label", "score", "box", "area", "mask", "box_3d")}
+        for found in record["output"]["objects"]
+    ]
+    old = {"only_2d": False, "depth": "estimated", "overlay": record["output"]["overlay"], "objects": objects}
+    path.write_text(json.dumps(record | {"output": old}) + "\n")
+    write_rgbd(photos, "second")
+    annotate(photos).run(toolkit)
+    before, after = annotations(photos).values()
+    assert before.keys() == after.keys() and before["objects"][0].keys() == after["objects"][0].keys()
+    assert (before["camera"], before["objects"][0]["size_caveats"]) == (None, ["estimated_depth"])
+    assert before["objects"][0]["box_3d"] == objects[0]["box_3d"]
 
 
 def test_odd_images_work_and_bad_ones_are_recorded_with_their_cause(toolkit, photos):

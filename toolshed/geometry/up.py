@@ -25,7 +25,8 @@ _SAMPLE = 4_000
 _NEIGHBOURS = 24  # the points around each one that give its normal
 _GUESSES = 100
 _THICKNESS = 0.015  # of the depth: a surface's points lie this near its plane, even in estimated depth
-_MIN_SHARE = 0.06  # of the view
+_CLEAR = 3 * _THICKNESS  # beyond this, a point belongs to something else
+_MIN_SHARE, _MIN_THINGS = 0.06, 0.005  # of the view: a surface, and the things on it
 _MIN_WIDTH = 0.1  # of the depth: a narrow strip could be tilted about its length
 _SURE_PITCH, _MAX_PITCH, _MAX_ROLL = 45, 65, 25  # degrees
 _SAME_DIRECTION = np.cos(np.radians(12))
@@ -42,19 +43,27 @@ class _Surface:
     normal: Array  # on the camera's side
     points: Array
 
+    def height(self, points: Array) -> Array:
+        """How far each point is above the surface, as a share of its depth."""
+        return np.asarray((points - self.points.mean(axis=0)) @ self.normal / points[:, 2])
+
 
 def find_up(scene: Array) -> Up | None:
     """The direction against gravity in an N×3 cloud, or None where the view does not show it."""
     points = np.asarray(scene).take(sample_rows(len(scene), _SAMPLE), axis=0).astype(np.float64)
-    points = points[np.isfinite(points).all(axis=1)]
+    points = points[np.isfinite(points).all(axis=1) & (points[:, 2] > 0)]
     if len(points) < _NEIGHBOURS / _MIN_SHARE:
         return None
-    candidates = [surface for surface in _flat_surfaces(points) if _may_be_level(surface.normal)]
+    surfaces = _flat_surfaces(points)
+    candidates = [surface for surface in surfaces if _may_be_level(surface.normal)]
     sure = [surface for surface in candidates if _pitch(surface.normal) <= _SURE_PITCH]
-    if sure:
+    if sure or not candidates:
         direction = _common_normal(sure)
         return None if direction is None else Up(direction, "level_surface")
-    direction = _common_normal([surface for surface in candidates if _bears_things(surface, points)])
+    # A table has things on it. What rises from a bare wall is only the ceiling and the other walls.
+    things = points[np.all([np.abs(surface.height(points)) > _CLEAR for surface in surfaces], axis=0)]
+    least = _MIN_THINGS * len(points)
+    direction = _common_normal([one for one in candidates if np.sum(one.height(things) > 0) >= least])
     return None if direction is None else Up(direction, "assumed_level")
 
 
@@ -77,12 +86,6 @@ def _common_normal(surfaces: list[_Surface]) -> Array | None:
     weights = max((normals @ normals.T > _SAME_DIRECTION) * sizes, key=np.sum)
     mean = weights @ normals
     return mean / np.linalg.norm(mean) if weights.sum() >= 2 / 3 * sizes.sum() else None
-
-
-def _bears_things(surface: _Surface, points: Array) -> bool:
-    """Whether something rises from the surface, as from a table and not from a bare wall."""
-    heights = (points - surface.points.mean(axis=0)) @ surface.normal
-    return bool(np.mean(heights > 3 * _THICKNESS * points[:, 2]) > 0.005)
 
 
 def _flat_surfaces(points: Array) -> list[_Surface]:

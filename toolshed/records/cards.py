@@ -9,6 +9,7 @@ from typing import Any
 
 from PIL import Image
 
+from toolshed.records.annotations import ASSUMED_UP, OBJECT_COLUMNS, completed, explain, object_row
 from toolshed.records.report import Card, Mark, Table, Tone
 from toolshed.records.shapes import ImageRef, Record
 from toolshed.scoring import read_prediction, read_truth
@@ -17,11 +18,18 @@ from toolshed.scoring.regions import hull_outline
 
 Store = Callable[[Image.Image], ImageRef]
 
-OBJECT_COLUMNS = ("Object", "Score", "Distance (m)", "Size (m)")
 _TRUTH, _PREDICTION, _MENTIONED = "#22c55e", "#e11dc8", "#0ea5e9"
 _MAX_MENTIONED = 8
 _GRIPPER = (3, 1, 0, 2, 4)  # tip, base, centre, base, tip
 _FAILURES = {"fault": "fault", "error": "error", "bad_input": "bad input"}
+_FOCAL_SOURCES = {
+    "calibration": "calibrated",
+    "published": "the data set's default",
+    "exif": "from EXIF",
+    "model": "estimated by the depth model",
+    "field_of_view": "a guess",
+}
+_UP_SOURCES = {"level_surface": "from a floor or table", "assumed_level": f"a guess: {ASSUMED_UP}"}
 
 
 def plain_card(record: Record) -> Card:
@@ -155,30 +163,47 @@ def annotation_card(record: Record) -> Card:
             fields=fields | {"Stopped": record.get("stop_reason")},
             record=record,
         )
-    objects = output["objects"]
+    return _objects_card(record, completed(output), fields)
+
+
+def _objects_card(record: Record, image: Mapping[str, Any], fields: dict[str, object]) -> Card:
+    objects = image["objects"]
     labels = Counter(found["label"] for found in objects)
-    state = "nothing found" if not objects else "2D only" if output["only_2d"] else "3D"
-    remarks = [f"{found['label']}: {found['note']}" for found in objects if "note" in found]
+    caveats = [caveat for found in objects for caveat in found["size_caveats"]]
+    state = "nothing found" if not objects else "2D only" if image["only_2d"] else "3D"
+    badge: tuple[str, Tone] = (
+        ("3D, estimates", "warn") if caveats else (state, "good" if state == "3D" else "")
+    )
+    sizes = {"estimated" if found["size_caveats"] else "measured" for found in objects if found["box_3d"]}
+    remarks = [
+        explain(caveats),
+        *(f"{found['label']}: {found['note']}" for found in objects if "note" in found),
+    ]
+    rows = [object_row(image, found) for found in objects]
     return Card(
-        name,
+        record["id"],
         ", ".join(label if count == 1 else f"{label} × {count}" for label, count in labels.items()),
-        state,
-        "good" if state == "3D" else "",
-        output["overlay"],
-        facets={"Result": state, "Label": list(labels)},
-        fields=fields | {"Depth": output["depth"] or "none"},
-        table=Table("Objects", OBJECT_COLUMNS, list(map(object_row, objects)), " ".join(remarks))
-        if objects
-        else None,
+        *badge,
+        image["overlay"],
+        facets={"Result": state, "Label": list(labels), "Sizes": sorted(sizes)},
+        fields=fields | _view_fields(image),
+        table=Table("Objects", OBJECT_COLUMNS, rows, " ".join(filter(None, remarks))) if objects else None,
         record=record,
     )
 
 
-def object_row(found: Mapping[str, Any]) -> list[str]:
-    score = "–" if found["score"] is None else f"{found['score']:.2f}"
-    if (box := found["box_3d"]) is None:
-        return [found["label"], score, "–", "–"]
-    sides = " × ".join(f"{side:.2f}" for side in box["extent"]) + (
-        " (degenerate)" if box["degenerate"] else ""
-    )
-    return [found["label"], score, f"{box['distance']:.2f}", sides]
+def _view_fields(image: Mapping[str, Any]) -> dict[str, object]:
+    fields: dict[str, object] = {"Depth": image["depth"] or "none"}
+    if image["camera"]:
+        source = ", ".join(filter(None, (_FOCAL_SOURCES.get(image["focal_source"]), image["camera_from"])))
+        fields["Focal length"] = f"{image['camera']['fx']:.0f} px ({source or 'from the depth tool'})"
+    if image["up"]:
+        direction = ", ".join(f"{part:.2f}" for part in image["up"])
+        fields["Up"] = f"({direction}), {_UP_SOURCES[image['up_source']]}"
+    elif not image["only_2d"]:
+        fields["Up"] = "unknown, so there are no heights"
+    if image["objects_left_out"]:
+        fields["Left out"] = f"{image['objects_left_out']} less confident, past pipeline.max_objects"
+    if image["warnings"]:
+        fields["Warnings"] = "\n".join(image["warnings"])
+    return fields

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from toolshed.errors import ConfigError, unknown
-from toolshed.geometry import EDGES, Array, fit_object
-from toolshed.geometry.boxes import Upright
+from toolshed.geometry import EDGES, Array
+from toolshed.geometry.boxes import Upright, measure_object
 from toolshed.geometry.cloud import camera_and_pixels
+from toolshed.geometry.up import find_up
 from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
 from toolshed.tools._vision import checks
@@ -40,7 +42,9 @@ class BoundingBoxTool(BaseTool):
     @tool_method(
         pure=True, stores=_STORES, facts=(*_STORES, "centre", "volume", "kept_points", "total_points")
     )
-    def compute_bbox(self, point_cloud: Array, mask: Array, focal_length_px: float) -> ToolResult:
+    def compute_bbox(
+        self, point_cloud: Array, mask: Array, focal_length_px: float, _up: list[float] | None = None
+    ) -> ToolResult:
         """Fit a tight oriented 3D box around the points of a masked object.
 
         [[if:text]]Gives the 8 corners in metres and as fractions of the image, the 12 edges as pairs of
@@ -53,9 +57,10 @@ class BoundingBoxTool(BaseTool):
             focal_length_px: The focal length in pixels, such as $focal_length_px.
         """
         scene, chosen, points = checks.cloud_and_mask(point_cloud, mask, focal_length_px)
-        box, kept = fit_object(
+        measured = measure_object(
             scene, points, chosen, remove_outliers=self._remove_outliers, upright=self._upright
         )
+        box, kept = measured.box, measured.point_count
         in_front = np.maximum(box.corners, [-np.inf, -np.inf, _NEAREST])
         variables = {
             "obb_corners_3d": box.corners.tolist(),
@@ -72,6 +77,8 @@ class BoundingBoxTool(BaseTool):
             "volume": box.volume,
             "degenerate": box.degenerate,
         }
+        if _up is not None:  # from the episode's context; `describe_view` finds it
+            value["height"] = measured.height(np.asarray(_up))
         facts = value | {key: rounded(value[key]) for key in (*_STORES[:3], "centre")}
         lines = [
             f"Fitted a box to {kept}/{counts['total_points']} points.",
@@ -86,3 +93,24 @@ class BoundingBoxTool(BaseTool):
                 "The fit is degenerate: the points are flat or too few, so the thickness is unknown."
             )
         return ToolResult(value, text="\n".join(lines), variables=variables, facts=facts)
+
+    def describe_view(self, point_cloud: Array, depth_value: Any = None) -> ToolResult:
+        """Give a cloud's camera and which way is up. It serves programs, and models are not told of it.
+
+        A caller passes handles, and so learns these few numbers without fetching the cloud.
+
+        Args:
+            point_cloud: The scene's N x 3 points.
+            depth_value: The value of the depth call that gave them, which says where they came from.
+        """
+        camera, up = getattr(point_cloud, "camera", None), find_up(checks.points_3d(point_cloud))
+        given = depth_value if isinstance(depth_value, dict) else {}
+        return ToolResult(
+            {
+                "camera": asdict(camera) if camera else None,
+                "depth_source": given.get("depth_source"),
+                "focal_source": given.get("focal_source"),
+                "up": up.direction.tolist() if up else None,
+                "up_source": up.source if up else None,
+            }
+        )

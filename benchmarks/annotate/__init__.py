@@ -1,0 +1,1 @@
+"""`toolshed annotate`: its speed against a plain script, and its memory."""

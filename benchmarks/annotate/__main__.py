@@ -1,0 +1,125 @@
+"""Time `toolshed annotate` against a plain script, and check that its memory is bounded.
+
+Speed: both annotate the same 1600x1200 JPEG photos with the real DETR, SAM 2.1 tiny and ZoeDepth, each as a
+new process, so start-up counts. Their annotations must agree. Memory: fake models with results of the real
+sizes stand in for the networks, whose weights are the same whatever the photos.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+from . import memory
+from .photos import write_photos
+
+TOOL_SET = "cpu_zoe"
+SHARED_LIMIT = 10**9
+NOISE = 1.05  # two runs' peaks differ by a few percent, with the photos that happen to be in flight
+_TOOLSHED = (sys.executable, "-m", "toolshed.launch")
+
+
+def run(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stdout + done.stderr)
+    return done.stdout
+
+
+def timed(name: str, *command: str) -> float:
+    start = time.perf_counter()
+    run(*command)
+    seconds = time.perf_counter() - start
+    print(f"  {name:<20}{seconds:>7.1f} s", flush=True)
+    return seconds
+
+
+def distances(out: Path) -> list[tuple[str, str, float]]:
+    images = json.loads((out / "annotations.json").read_text())["images"]
+    return [
+        (image["file"], found["label"], found["box_3d"]["distance"])
+        for image in images
+        for found in image["objects"]
+        if found["box_3d"]
+    ]
+
+
+def speed(folder: Path, count: int) -> bool:
+    photos = write_photos(folder / "speed", count, (1600, 1200))
+    tools = yaml.safe_load(run(*_TOOLSHED, "annotate", f"tools={TOOL_SET}", "--cfg"))["tools"]
+    arguments = folder / "tools.json"
+    arguments.write_text(json.dumps({name: tool.get("args", {}) for name, tool in tools.items()}))
+    plain = (sys.executable, "-m", f"{__package__}.plain_script", str(arguments))
+    print(f"{count} photos with tools={TOOL_SET}, on {len(os.sched_getaffinity(0))} cores", flush=True)
+    # Unmeasured, so that neither side pays for downloads or for reading the weights from disk.
+    run(*plain, str(photos / "0000.jpg"), str(folder / "warm"))
+    script = timed("plain script", *plain, str(photos), str(folder / "plain"))
+    overrides = f"tools={TOOL_SET}", f"data.path={photos}", f"out={folder / 'toolshed'}"
+    toolshed = timed("toolshed annotate", *_TOOLSHED, "annotate", *overrides)
+    theirs, ours = distances(folder / "plain"), distances(folder / "toolshed")
+    agree = len(ours) == len(theirs) > 0 and all(
+        a[:2] == b[:2] and math.isclose(a[2], b[2], rel_tol=0.02) for a, b in zip(ours, theirs, strict=True)
+    )
+    print(f"  The annotations {'agree' if agree else 'DIFFER'}: {len(ours)} and {len(theirs)} objects in 3D.")
+    return (
+        verdict(f"{toolshed / script:.2f} × the script's time; the target is 1", toolshed <= script) and agree
+    )
+
+
+def large_photo(folder: Path) -> bool:
+    photos = write_photos(folder / "large", 1, (6000, 4000))
+    print("One photo of 24 megapixels, with fake models", flush=True)
+    worst = max(peaks(f"{objects} objects", photos, objects).shared for objects in (25, 100))
+    return verdict(
+        f"{worst / 1e6:,.0f} MB shared and spilled; the target is under 1,000", worst < SHARED_LIMIT
+    )
+
+
+def many_photos(folder: Path, count: int) -> bool:
+    print("Photos of 800x600 with 2 objects each, with fake models", flush=True)
+    few, many = (
+        peaks(f"{number} photos", write_photos(folder / f"{number}", number, (800, 600)), 2).total
+        for number in (count, 10 * count)
+    )
+    return verdict(f"{many / few:.2f} × the memory; the target is 1, with 5% for noise", many <= NOISE * few)
+
+
+def peaks(name: str, photos: Path, objects: int) -> memory.Peaks:
+    found = memory.measure(photos, objects)
+    print(
+        f"  {name:<14}{found.shared / 1e6:>7,.0f} MB shared and spilled{found.total / 1e6:>8,.0f} MB in all"
+    )
+    return found
+
+
+def verdict(words: str, is_met: bool) -> bool:
+    print(f"  {words}: {'met' if is_met else 'MISSED'}.", flush=True)
+    return is_met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.annotate", description=__doc__)
+    parser.add_argument("--photos", type=int, default=20, metavar="N", help="default: %(default)s")
+    parser.add_argument("--only", choices=("speed", "large", "many"), help="run one part")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        parts = {
+            "speed": lambda: speed(Path(name), args.photos),
+            "large": lambda: large_photo(Path(name)),
+            "many": lambda: many_photos(Path(name), args.photos),
+        }
+        results = [part() for key, part in parts.items() if args.only in (None, key)]
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
