@@ -1,4 +1,4 @@
-"""What every adapter is a layer over: an episode for each trajectory, the fault policy, and the records."""
+"""What the trainers' adapters share: an episode for each trajectory, scoring, faults, and the records."""
 
 from __future__ import annotations
 
@@ -7,20 +7,22 @@ import collections
 import importlib.util
 import logging
 import os
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from toolshed._util.settings import parse_settings
-from toolshed.agent import Limits
+from toolshed.agent import Checkpoint
 from toolshed.errors import ToolshedError
+from toolshed.grading import Grader, InvalidScore, ScorerFault
+from toolshed.runtime.episode.retry import Retries
 from toolshed.tools_yaml import read_tools_yaml
 
-from ._attempt import Attempt, pause
+from ._problem import Problem
 from ._recording import Recording
 from ._settings import Settings
-from ._task import Task
 from ._tools import Tools, connect
+from ._training_rollout import TrainingRollout
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
@@ -34,14 +36,25 @@ class TooManyFaults(ToolshedError, RuntimeError):
 
 
 class Rollouts:
-    """One process's trajectories against one set of tools. The keywords are those of `Settings`."""
+    """One process's trajectories against one set of tools. The keywords are those of `Settings`.
+
+    Attributes:
+        stopped: Why the run must stop, once it must.
+        gives_rewards: False where the trainer has a reward function of its own, and scores are only recorded.
+    """
 
     def __init__(self, tools: Tools, **settings: Any) -> None:
         self.tools = tools
         self.settings = parse_settings(Settings, settings, "toolshed")
-        self.stopped = ""
+        self.prompt = self.settings.changed()
+        self.stopped, self.gives_rewards = "", True
+        self._grader = Grader(self.settings)
         self._recording = Recording(self.settings, tools) if self.settings.out else None
         self._latest: collections.deque[bool] = collections.deque(maxlen=self.settings.fault_window)
+        if self.settings.out:  # to be copied beside the weights that this training makes
+            Checkpoint.trained_with(self.prompt, tools.schemas, tools.toolkit).save(
+                self.settings.out.expanduser()
+            )
 
     @classmethod
     def of(cls, toolkit: ToolkitClient, functions: Collection[str] | None = None, **settings: Any) -> Self:
@@ -49,10 +62,14 @@ class Rollouts:
         return cls(Tools.of(toolkit, functions), **settings)
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
-        """Over a `tools.yaml`. The keywords override its `toolshed:` section. Blocks while it connects."""
+    def from_file(
+        cls, path: str | os.PathLike[str], trainer_limits: Mapping[str, int] | None = None, /, **settings: Any
+    ) -> Self:
+        """Over a `tools.yaml`, whose `toolshed:` section the other arguments override. Blocks to connect."""
         file = read_tools_yaml(path)
         settings = file.settings | settings
+        if trainer_limits:
+            settings["limits"] = {**(settings.get("limits") or {}), **trainer_limits}
         if "project" in file.trace and "tracing" not in settings:
             name = Path(file.trace.get("name", file.trace["project"])).name
             settings.setdefault("out", Path("outputs", "rollouts", name))
@@ -60,51 +77,73 @@ class Rollouts:
         return cls(Tools(connect(file.place), file.schemas, file.targets), **settings)
 
     async def run(
-        self, task: Task, play: Callable[[Attempt], Awaitable[T]], limits: Limits | None = None
-    ) -> tuple[Attempt, T]:
-        """Let `play` drive an attempt, and a new one after a fault. Returns the last, with its result.
+        self, problem: Problem, play: Callable[[TrainingRollout], Awaitable[T]]
+    ) -> tuple[TrainingRollout, T]:
+        """Let `play` drive a rollout, and a new one after a fault. Returns the last, with its result.
 
         Raises:
             TooManyFaults: The run must stop.
         """
-        number = 1
+        retries = Retries(self.settings.retries)
         while True:
-            attempt = self.begin(task, limits, number)
+            rollout = self.begin(problem, retries.attempts)
             try:
-                result = await play(attempt)
+                result = await play(rollout)
+                await self.score(rollout)
             except BaseException as error:
-                await asyncio.shield(self.end(attempt, error))
+                await asyncio.shield(self.end(rollout, error))
                 raise
-            if not (attempt.fault and attempt.may_repeat and number <= self.settings.retries):
-                await self.end(attempt)
-                return attempt, result
-            attempt.episode.inner.close()
-            log.warning("Repeating a rollout of step %s after a fault: %s", task.step, attempt.fault)
-            await pause(number - 1)
-            number += 1
+            acted = rollout.episode.had_side_effects
+            if not await retries.again(faulted=bool(rollout.fault), had_side_effects=acted):
+                await self.end(rollout)
+                return rollout, result
+            log.warning("Repeating a rollout of step %s after a fault: %s", problem.step, rollout.fault)
 
-    def begin(self, task: Task, limits: Limits | None = None, number: int = 1) -> Attempt:
-        """Open an episode, for a trainer that cannot be asked to play again. It must be given to `end`."""
+    def begin(self, problem: Problem, attempts: int = 1) -> TrainingRollout:
+        """Open an episode, for a trainer that cannot be asked to play again. `score` and `end` follow."""
         if self.stopped:
             raise TooManyFaults(self.stopped)
-        episode = self.tools.open(task.images, task.functions)
-        return Attempt(task, episode, self.settings, limits or self.settings.limits, number)
+        episode = self.tools.open(problem.images, problem.functions)
+        return TrainingRollout(problem, episode, self.prompt, attempts)
 
-    async def end(self, attempt: Attempt, error: BaseException | None = None) -> None:
-        """Close the episode, then score, record and count the attempt. Ending it again does nothing.
+    async def score(self, rollout: TrainingRollout) -> None:
+        """Close the episode, and score the rollout if it has a truth. A scorer's outage is its fault.
+
+        Raises:
+            InvalidScore: A user's scorer gave no reward from 0 to 1. That stops the run.
+        """
+        rollout.episode.close()
+        if rollout.fault or rollout.problem.truth is None:
+            return
+        record = await asyncio.to_thread(rollout.record, self.settings)
+        try:
+            await self._grader.grade(record, self.settings.variant)
+        except (ScorerFault, InvalidScore) as error:
+            if not self.gives_rewards:
+                log.warning("A rollout is recorded without scores: %s", error)
+            elif isinstance(error, ScorerFault):
+                rollout.fault = str(error)
+            else:
+                self.stopped = str(error)
+                raise
+        else:
+            rollout.graded = {key: record[key] for key in ("input", "output", "scores")}
+
+    async def end(self, rollout: TrainingRollout, error: BaseException | None = None) -> None:
+        """Close the episode, then record and count the rollout. Ending it again does nothing.
 
         Raises:
             TooManyFaults: The run must stop.
         """
-        if not attempt.is_open:
+        if not rollout.is_open:
             return
-        attempt.is_open = False
-        attempt.episode.inner.close()
-        await asyncio.to_thread(self._conclude, attempt, error)
-        if error is None:
-            self.count(attempt.fault)
-        elif isinstance(error, Exception):  # some trainers only log it, and train on the rest
-            self.count(f"{type(error).__name__}: {error}")
+        rollout.is_open = False
+        rollout.episode.close()
+        cause = f"{type(error).__name__}: {error}" if error else ""
+        if recording := self._recording:
+            await asyncio.to_thread(lambda: recording.add(rollout.record(self.settings, cause)))
+        if error is None or isinstance(error, Exception):  # some trainers only log one, and train on the rest
+            self.count(cause or rollout.fault)
 
     def count(self, fault: str) -> None:
         """Count a trajectory, with the cause of its fault if it had one."""
@@ -123,6 +162,7 @@ class Rollouts:
 
     def close(self) -> None:
         """Write the run folder's summary, and wait for tracing. Also done when the process exits."""
+        self._grader.close()
         if self._recording:
             self._recording.close()
 
@@ -131,9 +171,3 @@ class Rollouts:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _conclude(self, attempt: Attempt, error: BaseException | None) -> None:
-        if error is None:
-            attempt.mark()
-        if self._recording:
-            self._recording.add(attempt.record(f"{type(error).__name__}: {error}" if error else ""))

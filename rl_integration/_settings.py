@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pydantic
 
-from toolshed.agent import Limits, hermes
+from toolshed.agent import PromptSpec
 from toolshed.errors import ConfigError
-from toolshed.scoring import VARIANTS
+from toolshed.scoring import VARIANTS, ScoringSettings
 from toolshed.tracing import TracingSettings
 
 
-class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
+class Settings(PromptSpec, ScoringSettings, frozen=True, extra="forbid"):
+    tool_calls: Literal["hermes"] = "hermes"  # a trainer has the model's text, and no API
     out: Path | None = None
     tracing: TracingSettings = TracingSettings()
     retries: int = pydantic.Field(2, ge=0)
     max_fault_rate: float = pydantic.Field(0.1, ge=0, le=1)
     fault_window: int = pydantic.Field(100, ge=1)
-    limits: Limits = Limits()
-    system_prompt: str | None = None
-    tools_prompt: str = hermes.TOOLS_PROMPT
-    hide_tool_images: bool = False
     variant: str = "corrected"
 
     @pydantic.field_validator("tracing", mode="before")
@@ -31,14 +27,8 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     def _tracing(cls, given: Any) -> TracingSettings:
         return TracingSettings.parse(given)
 
-    @pydantic.field_validator("limits", mode="before")
-    @classmethod
-    def _limits(cls, given: Any) -> Any:
-        return Limits.parse(given) if isinstance(given, Mapping) else given
-
     @pydantic.model_validator(mode="after")
     def _check(self) -> Settings:
-        hermes.checked_template(self.tools_prompt)
         if self.variant not in VARIANTS:
             raise ConfigError(f"variant must be one of {', '.join(VARIANTS)}, not {self.variant!r}")
         if self.tracing.backends and self.out is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,16 +19,16 @@ def sees_images(processor: Any) -> bool:
     return getattr(processor, "image_processor", None) is not None
 
 
-def chat_of(turns: Sequence[hermes.Turn], processor: Any) -> list[dict[str, Any]]:
-    """Turns as a chat template takes them. `processor` is a tokenizer, or None, for a text model."""
+def chat_of(messages: Sequence[hermes.ChatMessage], processor: Any) -> list[dict[str, Any]]:
+    """Messages as a chat template takes them. `processor` is a tokenizer, or None, for a text model."""
     if sees_images(processor):
-        return hermes.to_chat(turns, str(getattr(processor, "image_token", "<image>")))
-    if images_of(turns):
+        return hermes.to_chat(messages, str(getattr(processor, "image_token", "<image>")))
+    if images_of(messages):
         raise ConfigError(
             "The model takes no images. Use a vision-language model; or, if only the tools return images, "
             "set `hide_tool_images: true` under `toolshed:` in tools.yaml."
         )
-    return [{"role": role, "content": "".join(map(str, parts))} for role, parts in turns]
+    return [{"role": role, "content": "".join(map(str, parts))} for role, parts in messages]
 
 
 def check_schemas_shown(prompt_ids: list[int], tokenizer: Any, schemas: Sequence[Schema], limit: str) -> None:
@@ -41,11 +42,25 @@ def check_schemas_shown(prompt_ids: list[int], tokenizer: Any, schemas: Sequence
         )
 
 
-def images_of(turns: Sequence[hermes.Turn]) -> list[Image]:
-    return [part for _, parts in turns for part in parts if isinstance(part, Image)]
+def images_of(messages: Sequence[hermes.ChatMessage]) -> list[Image]:
+    return [part for _, parts in messages for part in parts if isinstance(part, Image)]
 
 
 def media_ids(processor: Any) -> set[int]:
     """The tokens that stand for pixels. One that the model writes itself has none, and would end training."""
     found = (getattr(processor, f"{kind}_token_id", None) for kind in ("image", "video"))
     return {token for token in found if token is not None}
+
+
+def count_until_stop(
+    ids: Sequence[int], tokenizer: Any, schemas: Sequence[Schema], stop: Sequence[str]
+) -> int:
+    """How many of a turn's tokens the turn loop reads: up to the end of a stop string, if text follows it."""
+
+    def text(count: int) -> str:
+        return str(tokenizer.decode(ids[:count], skip_special_tokens=True)).strip()
+
+    kept = hermes.cut_at_stop(whole := text(len(ids)), stop, schemas)
+    if kept == whole:
+        return len(ids)
+    return bisect.bisect_left(range(len(ids)), True, key=lambda count: text(count).startswith(kept))

@@ -11,7 +11,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from PIL.Image import Image
 
-from toolshed.errors import ConfigError, unknown
+from toolshed.agent import Message, hermes
+from toolshed.agent.rollout import run_call
+from toolshed.errors import ConfigError, ToolFault, unknown
+from toolshed.runtime.episode.protocol import EpisodeLike
+from toolshed.runtime.episode.retry import Retries
 from toolshed.sdk.names import dotted
 from toolshed.sdk.spec import Schema
 from toolshed.tool_result import ToolResult
@@ -64,8 +68,8 @@ class Tools:
         self._options: dict[str, Any] = {}
         missing = set(self.targets.values()) - set(live)
         if CODE_FUNCTION in missing and hasattr(toolkit, "router_name"):
-            near = cast("ToolkitClient", toolkit)
-            self._options["local_tools"] = [_code_executor(near.router_name, near.namespace)]
+            client = cast("ToolkitClient", toolkit)
+            self._options["local_tools"] = [_code_executor(client.router_name, client.namespace)]
             missing.remove(CODE_FUNCTION)
         for name in sorted(missing):
             raise ConfigError(f"{unknown('function', name, live)} Serve its tool, or take it off the list.")
@@ -96,8 +100,15 @@ class OfferedEpisode:
 
     enable_variables = True
 
-    def __init__(self, episode: Any, schemas: list[Schema], targets: dict[str, str]) -> None:
+    def __init__(self, episode: EpisodeLike, schemas: list[Schema], targets: dict[str, str]) -> None:
         self.inner, self._schemas, self._targets = episode, schemas, targets
+
+    @property
+    def had_side_effects(self) -> bool:
+        return self.inner.had_side_effects
+
+    def close(self) -> None:
+        self.inner.close()
 
     def schemas(self) -> list[Schema]:
         return self._schemas
@@ -107,8 +118,31 @@ class OfferedEpisode:
         if target is None and any(shown != own for shown, own in self._targets.items()):
             return ToolResult(text=unknown("tool", name, self._targets), outcome="bad_call")
         # Under the toolkit's own names, the episode refuses an unknown one, in the words of evaluation.
-        result: ToolResult = await self.inner.acall(target or name, arguments)
-        return result
+        return await self.inner.acall(target or name, arguments)
+
+
+class SingleCalls:
+    """An episode for a trainer that runs a loop of its own, and so cannot repeat a whole trajectory.
+
+    A call that faults is made again instead, unless a later call may have relied on it. Once a fault has
+    lasted, no further call runs.
+    """
+
+    def __init__(self, episode: EpisodeLike, retries: int = 2) -> None:
+        self.episode, self._retries = episode, retries
+        self._calls, self._fault = 0, ""
+
+    async def call(self, name: str, arguments: Any = None) -> Message:
+        self._calls += 1
+        number, retries = self._calls, Retries(self._retries)
+        while not self._fault:
+            try:
+                return await run_call(self.episode, hermes.read_call(name, arguments), None)
+            except ToolFault as error:
+                again = await retries.again(faulted=True, had_side_effects=self.episode.had_side_effects)
+                if not again or number != self._calls:
+                    self._fault = str(error) or type(error).__name__
+        raise ToolFault(self._fault)
 
 
 def name_of(schema: Schema) -> str:

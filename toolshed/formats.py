@@ -9,13 +9,14 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from PIL.Image import Image
 
 from toolshed.agent import hermes
-from toolshed.agent.messages import IMAGE_MARK, Message, Role, ToolCall
+from toolshed.agent.messages import IMAGE_MARK, Message, ToolCall
+from toolshed.agent.stored import load_message
 from toolshed.errors import ConfigError
 from toolshed.records import Blobs, Record
 from toolshed.sdk.names import dotted
@@ -114,30 +115,12 @@ def build_training_example(
 
 def messages_from_record(record: Record, blobs: Blobs) -> list[Message]:
     """The conversation of a record of a run folder, with its images loaded from the run's `blobs`."""
-
-    def images(positions: Iterable[int]) -> list[Image]:
-        return [blobs.open(record["images"][position]) for position in positions]
-
-    messages = [
-        Message(cast(Role, each["role"]), each["text"], images(each.get("images", ())))
-        for each in record.get("messages", ())
-    ]
+    entries: list[Mapping[str, Any]] = [{"calls": [], **each} for each in record.get("messages", ())]
     for number, turn in enumerate(record.get("turns", ())):
-        replies = [
-            Message(
-                "tool",
-                call["text"],
-                images(call["images"]),
-                call=ToolCall(call["name"], call["arguments"], call.get("id", "")),
-                outcome=call["outcome"],
-            )
-            for call in record["calls"]
-            if call.get("turn") == number
-        ]
-        calls = [reply.call for reply in replies if reply.call]
-        said = Message("assistant", turn["text"], tool_calls=calls, reasoning=turn.get("reasoning", ""))
-        messages += [said, *replies]
-    return messages
+        calls = [call for call in record["calls"] if call.get("turn") == number]
+        entries.append({**turn, "role": "assistant", "calls": calls})
+        entries += [{**call, "role": "tool", "call": call, "served": call} for call in calls]
+    return [load_message(entry, lambda position: blobs.open(record["images"][position])) for entry in entries]
 
 
 def marked_text(parts: Iterable[str | Image], save_image: SaveImage | None = None) -> str:

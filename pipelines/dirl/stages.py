@@ -15,18 +15,16 @@ from omegaconf import OmegaConf
 from submitit.core.utils import environment_variables
 
 from toolshed._util.files import read_json, write_json
-from toolshed.agent import Limits
+from toolshed.agent import Checkpoint, Limits, PromptSpec
 from toolshed.datasets import Dataset
 from toolshed.datasets.rl_table import write_rl_table
 from toolshed.datasets.sharegpt import TRAIN_FILE, Example
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault
-from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.records import RunFolder
 from toolshed.records.lock import FolderLock
 from toolshed.sdk.spec import Schema
 from toolshed.tools_yaml import escape_interpolations
 
-from ..evaluate.checkpoint import Training
 from ..evaluate.pipeline import Eval, offered_schemas
 from . import mixture
 from .recipe import Node, Recipe, Trained
@@ -81,10 +79,9 @@ class Stages:
     def train_rl(self, folder: Path) -> Result:
         rl = self._recipe.rl
         model = rl.model or self._checkpoint("sft")
-        if not rl.model and (training := Training.of(model)):
-            training.check(
-                model, self._schemas(None), f"Go back to its tools, or delete {self._out / 'sft'}."
-            )
+        if not rl.model and (trained := Checkpoint.read(model)):
+            advice = f"Go back to its tools, or delete {self._out / 'sft'}."
+            trained.check_tools(model, self._schemas(None), self.toolkit, advice)
         return self._grpo(folder, model, rl, rl.data, None)
 
     def evaluate(self, folder: Path) -> Result:
@@ -130,9 +127,12 @@ class Stages:
             returned = Target(stage.trainer, where)(**standard)
         if not isinstance(returned, str | Path) or not Path(returned).is_dir():
             raise StartError(f"{where} returned {returned!r}, which is not a checkpoint's folder.")
-        training = Training.with_prompt(self._system_prompt(schemas), schemas)
-        training.save(Path(returned))
-        return {"checkpoint": os.path.relpath(returned, self._out), "schema_hash": training.schema_hash}
+        # Toolshed's RL trainers leave the spec that they really used, with any settings of their own.
+        prompt = Checkpoint.read(out / "rollouts") or PromptSpec(limits=Limits.parse(self._recipe.limits))
+        system = None if prompt.system_prompt is not None else self._system_prompt(schemas)
+        trained = Checkpoint.trained_with(prompt.changed(system_prompt=system), schemas, self.toolkit)
+        trained.save(Path(returned))
+        return {"checkpoint": os.path.relpath(returned, self._out), "schema_hash": trained.schema_hash}
 
     def _collect(self, traces: Traces) -> Result:
         samples = self._run(traces, self.toolkit)["samples"]
@@ -198,7 +198,7 @@ class Stages:
         return offered_schemas(self.toolkit, functions)
 
     def _system_prompt(self, schemas: list[Schema]) -> str:
-        return system_prompt_for(schemas, self._recipe.system_prompt)
+        return PromptSpec().system_text(schemas, self._recipe.system_prompt)
 
     def _student(self, name: str) -> Node:
         model = self._base_model() if name in ("base", "no_tools") else self._checkpoint(name)

@@ -5,50 +5,61 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import logging
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pydantic
 from omegaconf import DictConfig
 from PIL import Image
 
-from toolshed.agent import Limits, Message, Provider, provider_from_config, run_episode
-from toolshed.agent.providers.local import LocalProvider
+from toolshed._util.operational import Operational
+from toolshed._util.settings import parse_settings
+from toolshed.agent import Checkpoint, Limits, Message, PromptSpec, Provider, Rollout, provider_from_config
 from toolshed.datasets import Dataset, Picture, Question
 from toolshed.errors import ConfigError, require, unknown
+from toolshed.grading import Grader, record_input
 from toolshed.model_server import ServedProvider
-from toolshed.prompts import SYSTEM_PROMPT
-from toolshed.prompts.spatial_reasoning import system_prompt_for
 from toolshed.records import Blobs, Record, RunFolder
 from toolshed.sdk.spec import Schema, schema_hash
 from toolshed.values.trusted import hash_bytes
 
 from ..runner import Attempt, Pipeline
-from .checkpoint import Training
 from .display import print_results
-from .marking import mark
-from .replay import Recordings
+from .replay import Recordings, Replay
 from .report import write_eval_report
 from .results import add_results
 
 if TYPE_CHECKING:
-    from toolshed import ToolkitClient
+    from toolshed import Episode, ToolkitClient
 
-_KEYS = (
-    "repeats",
-    "seed",
-    "system_prompt",
-    "functions",
-    "check_schemas",
-    "hide_tool_images",
-    "replay",
-    "limits",
-    "concurrency",
-    "retries",
-    "repeat_side_effects",
+log = logging.getLogger(__name__)
+
+_OTHER_TOOLS = (
+    "Use the tools of its training, narrow these with pipeline.functions=[...], or go on with "
+    "pipeline.check_schemas=false."
 )
-_NO_TOOLS = "You have no tools this time. Answer from the image alone."
+
+
+class EvalSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """The keys under `pipeline`, which conf/pipeline/eval.yaml explains."""
+
+    name: str | None = None
+    repeats: int = pydantic.Field(1, ge=1, strict=True)
+    seed: int = pydantic.Field(0, ge=0, strict=True)
+    system_prompt: str | None = None
+    functions: list[str] | None = None
+    check_schemas: Operational[bool] = True
+    checkpoint_prompt: bool | None = None
+    stop: list[str] | None = None
+    hide_tool_images: bool | None = None
+    replay: str | None = None
+    limits: dict[str, Any] | None = None
+    concurrency: Operational[int] = 8
+    retries: Operational[int] = 2
+    repeat_side_effects: Operational[bool | None] = None
 
 
 @dataclass(frozen=True)
@@ -63,17 +74,10 @@ class Eval(Pipeline[Sample]):
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self._options: dict[str, Any] = self.config["pipeline"]
-        for key in self._options.keys() - {"_target_", "name", *_KEYS}:
-            raise ConfigError(unknown("key of pipeline", key, _KEYS))
-        self._repeats = self._whole_number("repeats", default=1, least=1)
-        self._seed = self._whole_number("seed", default=0, least=0)
-        self._limits = Limits.parse(self._options.get("limits") or {})
+        self._options = parse_settings(EvalSettings, self.config["pipeline"], "pipeline")
+        self._limits = Limits.parse(self._options.limits or {})
         self._data = Dataset(**self.config.get("data") or {})
-        self._schemas: list[dict[str, Any]] = []
-        self._functions = self._options.get("functions")
-        if self._functions is not None and not isinstance(self._functions, list):
-            raise ConfigError("pipeline.functions must be a list, such as [roborefer.detect_one].")
+        self._schemas: list[Schema] = []
 
     @functools.cached_property
     def _provider(self) -> Provider:
@@ -84,28 +88,50 @@ class Eval(Pipeline[Sample]):
             )
         return provider
 
-    @property
-    def _training(self) -> Training | None:
-        return self._checkpoints_training if self._schemas else None
+    @functools.cached_property
+    def _checkpoint(self) -> Checkpoint | None:
+        return Checkpoint.read(self._provider.checkpoint)
 
     @functools.cached_property
-    def _checkpoints_training(self) -> Training | None:
-        """What a checkpoint says of its training. An API's model is no checkpoint."""
-        loads_weights = isinstance(self._provider, ServedProvider | LocalProvider)
-        return Training.of(self._provider.model) if loads_weights else None
+    def _prompt(self) -> PromptSpec:
+        """The checkpoint's spec, or else the default one, with the settings that the user has changed."""
+        given, defaults = self._options, PromptSpec()
+        trained = None if given.checkpoint_prompt is False else self._checkpoint
+        changed = {key: value for key, value in vars(self._limits).items() if value != getattr(Limits, key)}
+        prompt = (trained or defaults).changed(
+            stop=given.stop, hide_tool_images=given.hide_tool_images or None, limits=changed
+        )
+        if given.system_prompt is not None or not self._schemas:  # a checkpoint's text speaks of its tools
+            prompt = prompt.model_copy(
+                update={"system_prompt": given.system_prompt, "explain_variables": False}
+            )
+        taken = {key: value for key, value in vars(prompt.limits).items() if value != vars(self._limits)[key]}
+        taken |= {"hide_tool_images": True} if prompt.hide_tool_images and not given.hide_tool_images else {}
+        if taken:
+            log.warning("Using %s from toolshed.json. pipeline.checkpoint_prompt=false ignores it.", taken)
+        return prompt.for_provider(self._provider)
+
+    @functools.cached_property
+    def _grader(self) -> Grader:
+        return Grader()
 
     @functools.cached_property
     def _recordings(self) -> Recordings | None:
-        source = self._options.get("replay")
-        return None if source is None else Recordings(RunFolder(str(source)))
+        return None if self._options.replay is None else Recordings(RunFolder(self._options.replay))
+
+    def provider(self) -> Provider:
+        return self._provider
+
+    def identities(self) -> dict[str, str | None]:
+        saved = self._checkpoint.changed().model_dump_json() if self._checkpoint else None
+        return {"the prompt in toolshed.json": saved and hash_bytes(saved.encode())}
 
     def check(self) -> None:
         super().check()
         require("shapely", "eval")
         self._provider.check()
         self._data.check()
-        if self.config.get("tools"):
-            _ = self._checkpoints_training  # fetched here, for nodes that are offline
+        _ = self._grader, self._checkpoint  # the latter is fetched here, for nodes that are offline
         if self._recordings is not None:
             self._recordings.check(self._data.fingerprints.values(), self.folder)
 
@@ -118,11 +144,11 @@ class Eval(Pipeline[Sample]):
 
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         if toolkit is not None:
-            self._schemas = offered_schemas(toolkit, self._functions)
+            self._schemas = offered_schemas(toolkit, self._options.functions)
         elif self._recordings is not None:
             self._schemas = self._recordings.schemas
-        if self._schemas and self._training and self._options.get("check_schemas", True):
-            self._training.check(self._provider.model, self._schemas)
+        if self._schemas and self._checkpoint and self._options.check_schemas:
+            self._checkpoint.check_tools(self._provider.model, self._schemas, toolkit, _OTHER_TOOLS)
         return super().run(toolkit)
 
     def describe(self) -> dict[str, Any]:
@@ -131,17 +157,20 @@ class Eval(Pipeline[Sample]):
             "model": self._provider.model,
             "schemas": self._schemas,
             "schema_hash": schema_hash(self._schemas),
-            "trained_schema_hash": self._training and self._training.schema_hash,
+            "trained_schema_hash": self._checkpoint.schema_hash
+            if self._checkpoint and self._schemas
+            else None,
+            "prompt": self._prompt.model_dump(mode="json"),
         }
 
     def count(self) -> int:
-        return len(self._data) * self._repeats
+        return len(self._data) * self._options.repeats
 
     def samples(self) -> Iterator[Sample]:
         for question in self._data:
-            for repeat in range(self._repeats):
+            for repeat in range(self._options.repeats):
                 yield Sample(
-                    f"{question.id}@{repeat}" if self._repeats > 1 else question.id, question, repeat
+                    f"{question.id}@{repeat}" if self._options.repeats > 1 else question.id, question, repeat
                 )
 
     def is_stale(self, record: Record) -> bool:
@@ -150,7 +179,7 @@ class Eval(Pipeline[Sample]):
 
     @contextlib.asynccontextmanager
     async def session(self, toolkit: ToolkitClient | None) -> AsyncIterator[None]:
-        with contextlib.closing(self._provider) as provider:
+        with contextlib.closing(self._provider) as provider, contextlib.closing(self._grader):
             if isinstance(provider, ServedProvider):
                 provider.server.log = self.folder.path / "server.log"
                 await asyncio.to_thread(provider.start)
@@ -173,24 +202,26 @@ class Eval(Pipeline[Sample]):
             "fingerprint": fingerprint,
         }
         images = await asyncio.to_thread(lambda: [_load(one, attempt.blobs) for one in question.pictures])
-        episode: Any = attempt.episode(images=images, allowed=self._functions)
-        if self._recordings is not None:
-            live = episode if attempt.toolkit is not None else None
-            episode = await asyncio.to_thread(
-                self._recordings.episode, fingerprint, sample.repeat, images, live
-            )
-        system = self._system_prompt(question)
-        prompt = [*([Message("system", system)] if system else []), Message("user", question.text, images)]
-        trajectory = await run_episode(
-            self.answerer(),
-            episode,
-            prompt,
-            self._limits,
-            options={"seed": int(hash_bytes(f"{self._seed} {sample.id!a}".encode()), 16) % 2**31},
-            hide_tool_images=bool(self._options.get("hide_tool_images")),
+        attempt.record["input"] |= record_input(
+            question.task,
+            question.text,
+            question.truth,
+            options=question.options,
+            extra=question.extra,
+            images=images,
+            max_image_pixels=self._prompt.limits.max_image_pixels,
         )
+        episode: Episode | Replay
+        episode = live = attempt.episode(images=images, allowed=self._options.functions)
+        if self._recordings is not None:
+            replayed = fingerprint, sample.repeat, images, live if attempt.toolkit is not None else None
+            episode = await asyncio.to_thread(self._recordings.episode, *replayed)
+        asked = [Message("system", question.system or ""), Message("user", question.text, images)]
+        rollout = Rollout(episode, self._prompt.with_system(self._schemas, asked), self._prompt)
+        seed = int(hash_bytes(f"{self._options.seed} {sample.id!a}".encode()), 16) % 2**31
+        trajectory = await rollout.run(self.answerer(), seed=seed)
         attempt.record.update(trajectory.to_record(episode.images))
-        mark(attempt.record)
+        await self._grader.grade(attempt.record, also_published=True)
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         add_results(run, summary)
@@ -198,14 +229,6 @@ class Eval(Pipeline[Sample]):
 
     def conclude(self, run: RunFolder, summary: dict[str, Any]) -> None:
         print_results(run, summary)
-
-    def _system_prompt(self, question: Question) -> str:
-        if (own := self._options.get("system_prompt")) is not None:
-            return str(own)
-        prompt = self._training.system_prompt if self._training else (question.system or SYSTEM_PROMPT)
-        if not self._schemas:  # or the baseline would lose its answers to calls that nothing runs
-            return f"{prompt}\n\n{_NO_TOOLS}" if "tool" in prompt.lower() else prompt
-        return system_prompt_for(self._schemas, prompt)
 
 
 def offered_schemas(toolkit: ToolkitClient, functions: Collection[str] | None) -> list[Schema]:

@@ -91,7 +91,7 @@ class _Lineage:
 
 
 class Replay:
-    """Stands in for the Episode in the agent's loop."""
+    """An episode whose calls are answered from records, and by the `live` episode where those have none."""
 
     enable_variables = True
 
@@ -103,7 +103,7 @@ class Replay:
         self._lineage = _Lineage(len(images))
         self._owed: list[tuple[str, Any]] = []  # replayed calls whose variables the live episode lacks
         self._in_order = asyncio.Lock()
-        self._had_side_effects = any(record.get("had_side_effects") for record in records)
+        self._recorded_side_effects = any(record.get("had_side_effects") for record in records)
         self._recorded: dict[tuple[str, int], tuple[Call, Record]] = {}
         for record in records:
             lineage = _Lineage(len(images))
@@ -113,14 +113,21 @@ class Replay:
                     self._recorded.setdefault(key, (call, record))
                     lineage.made(key[0], call["variables"], len(call["images"]))
 
+    @property
+    def had_side_effects(self) -> bool:
+        return self._live is not None and self._live.had_side_effects
+
+    def close(self) -> None:
+        """Nothing to free: the live episode belongs to the runner."""
+
     def schemas(self) -> list[dict[str, Any]]:
         return self._source.schemas if self._live is None else self._live.schemas()
 
-    async def acall(self, name: str, arguments: Any) -> ToolResult:
+    async def acall(self, name: str, arguments: Any = None) -> ToolResult:
         async with self._in_order:
             key, uses = self._lineage.key(name, arguments)
             found = self._recorded.get((key, uses))
-            if not self._had_side_effects:  # then asking again would get the same reply
+            if not self._recorded_side_effects:  # then asking again would get the same reply
                 found = found or self._recorded.get((key, 0))
             if found is None:
                 result = await self._call_live(name, arguments)
@@ -145,7 +152,7 @@ class Replay:
         missing = f"{self._source.run.path} has no record of this call to {name[:100]}"
         if self._live is None:
             raise ToolFault(f"{missing}. Add tools=... to compute the calls that it lacks.")
-        if self._had_side_effects:
+        if self._recorded_side_effects:
             raise ToolFault(f"{missing}, and its episode had outside effects, which are not repeated.")
         while self._owed:
             owed = self._owed.pop(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import os
@@ -10,25 +11,26 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from toolshed._util.event_loop import run_blocking
-from toolshed.agent import Message, hermes
+from toolshed.agent import Checkpoint, Message, hermes
 from toolshed.datasets import Dataset
 from toolshed.errors import require
-from toolshed.sdk.names import underscored
+from toolshed.runtime.episode.retry import Retries
 
-from .._attempt import Attempt, pause
+from .._problem import Problem
 from .._rollouts import Rollouts
-from .._task import Task
-from ._chat import adapted
+from .._tools import name_of
+from .._training_rollout import TrainingRollout
+from ._internals import adapted, require_trl, stopping_trainer
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
 
 # TRL lets no environment end an episode. What the model writes after this changes no reward.
-_OVER: hermes.Turn = ("user", ["<tool_response>\nThe episode is over.\n</tool_response>"])
+_OVER: hermes.ChatMessage = ("user", ["<tool_response>\nThe episode is over.\n</tool_response>"])
 
 
 class Environment:
-    """Questions, tools and rewards for one `GRPOTrainer`, which takes `**environment.arguments`.
+    """Questions, tools and rewards for one `GRPOTrainer`, which `trainer` makes.
 
     A rollout that faults has the reward None, which TRL leaves out of its group and gives no advantage.
 
@@ -48,24 +50,41 @@ class Environment:
         functions: Collection[str] | None = None,
         **settings: Any,
     ) -> None:
-        self._questions = list(Dataset(path=os.fspath(data)))
+        require_trl()
         self._functions = functions
         if isinstance(tools, str | os.PathLike):
             self._rollouts = Rollouts.from_file(tools, **settings)
         else:
             self._rollouts = Rollouts.of(tools, functions, **settings)
+        self._questions = list(Dataset(path=os.fspath(data)))
         self._image_token = str(getattr(processor, "image_token", "<image>"))
         self._slots: list[_Slot] = []
         self._row = functools.lru_cache(1)(self._read_row)  # a group's rows come one after another
-        names = [name for name in self._rollouts.tools.targets if functions is None or name in functions]
-        spellings = {*names, *(underscored(name) for name in names)}
+        offered = self._rollouts.tools.schemas
+        self._schemas = [schema for schema in offered if functions is None or name_of(schema) in functions]
+        stop = self._rollouts.prompt.stop
         rows = require("datasets", "trl").Dataset.from_dict({"number": range(len(self._questions))})
         self.arguments: dict[str, Any] = {
-            "processing_class": adapted(processor, spellings, _Slot.take_turn.__name__),
+            "processing_class": adapted(processor, self._schemas, stop, _Slot.take_turn.__name__),
             "train_dataset": rows.with_transform(self._rows),
             "environment_factory": self._new_slot,
             "reward_funcs": self._score,
         }
+
+    def trainer(self, model: Any, **keywords: Any) -> Any:
+        """A `GRPOTrainer` with `arguments` and these keywords, which also ends turns at the stop strings."""
+        kind = stopping_trainer(
+            self.arguments["processing_class"].tokenizer, self._schemas, self._rollouts.prompt.stop
+        )
+        return kind(model, **self.arguments | keywords)
+
+    def checkpoint(self) -> Checkpoint:
+        """What `toolshed.json` should hold. Its `save(folder)` writes that file beside the weights."""
+        prompt = self._rollouts.prompt
+        systems = {prompt.system_text(self._schemas, question.system) for question in self._questions}
+        if len(systems) == 1:  # or else each row keeps its own, in evaluation too
+            prompt = prompt.changed(system_prompt=systems.pop(), explain_variables=False)
+        return Checkpoint.trained_with(prompt, self._schemas, self._rollouts.tools.toolkit)
 
     def close(self) -> None:
         """End the episodes that an error left open, and finish the records."""
@@ -85,18 +104,21 @@ class Environment:
 
     def _rows(self, batch: Mapping[str, Sequence[int]]) -> dict[str, Any]:
         rows = [self._row(number) for number in batch["number"]]
-        return {"task": [task for task, _ in rows], "prompt": [prompt for _, prompt in rows]}
+        return {"problem": [problem for problem, _ in rows], "prompt": [prompt for _, prompt in rows]}
 
-    def _read_row(self, number: int) -> tuple[Task, list[dict[str, Any]]]:
+    def _read_row(self, number: int) -> tuple[Problem, list[dict[str, Any]]]:
         question = self._questions[number]
         messages = [Message("system", question.system)] if question.system else []
         messages.append(Message("user", question.text, [picture.load() for picture in question.pictures]))
-        task = Task(messages, question.truth, question.task, group=question.id, functions=self._functions)
-        attempt = self._rollouts.begin(task)
-        try:
-            return task, hermes.to_chat(run_blocking(attempt.prompt()), self._image_token)
-        finally:
-            attempt.episode.inner.close()
+        about: dict[str, Any] = {
+            "extra": question.extra,
+            "options": question.options,
+            "functions": self._functions,
+        }
+        problem = Problem(messages, question.truth, question.task, group=question.id, **about)
+        rollout = self._rollouts.begin(problem)
+        with contextlib.closing(rollout.episode):
+            return problem, hermes.to_chat(run_blocking(rollout.opening()), self._image_token)
 
     async def _score(
         self,
@@ -108,9 +130,9 @@ class Environment:
     ) -> list[float | None]:
         step = trainer_state.global_step + 1
         pairs = zip(environments, completions, strict=True)
-        attempts = await asyncio.gather(*(slot._finish(completion, step) for slot, completion in pairs))
-        log_metric("faults", sum(bool(attempt.fault) for attempt in attempts) / len(attempts))
-        return [attempt.reward for attempt in attempts]
+        ended = await asyncio.gather(*(slot._finish(completion, step) for slot, completion in pairs))
+        log_metric("faults", sum(bool(rollout.fault) for rollout in ended) / len(ended))
+        return [rollout.reward for rollout in ended]
 
 
 class _Slot:
@@ -118,13 +140,13 @@ class _Slot:
 
     def __init__(self, rollouts: Rollouts, image_token: str) -> None:
         self._rollouts, self._image_token = rollouts, image_token
-        self._attempt: Attempt | None = None
-        self._exchanges: list[tuple[str, hermes.Turn | None]] = []
+        self._rollout: TrainingRollout | None = None
+        self._exchanges: list[tuple[str, hermes.ChatMessage | None]] = []
         self._error: Exception | None = None
 
-    def reset(self, task: Task, **_: Any) -> None:
+    def reset(self, problem: Problem, **_: Any) -> None:
         self._abandon()
-        self._attempt, self._exchanges, self._error = self._rollouts.begin(task), [], None
+        self._rollout, self._exchanges, self._error = self._rollouts.begin(problem), [], None
 
     async def take_turn(self, text: str) -> list[dict[str, Any]]:
         """Answer the calls in a turn.
@@ -145,48 +167,54 @@ class _Slot:
     def _is_over(self) -> bool:
         return bool(self._exchanges) and self._exchanges[-1][1] is None
 
-    async def _step(self, text: str) -> hermes.Turn | None:
+    async def _step(self, text: str) -> hermes.ChatMessage | None:
         """After a fault, play the same turns in a new episode. It counts if they get the same replies."""
-        attempt = self._attempt
-        assert attempt is not None
-        reply = await attempt.step(text)
-        while attempt.fault and attempt.may_repeat and attempt.number <= self._rollouts.settings.retries:
-            fault = attempt.fault
-            attempt.episode.inner.close()
-            await pause(attempt.number - 1)
-            attempt = self._attempt = self._rollouts.begin(attempt.task, number=attempt.number + 1)
+        rollout = self._rollout
+        assert rollout is not None
+        reply = await rollout.reply_to(text)
+        retries = Retries(self._rollouts.settings.retries, rollout.attempts)
+        while await retries.again(
+            faulted=bool(rollout.fault), had_side_effects=rollout.episode.had_side_effects
+        ):
+            fault = rollout.fault
+            rollout.episode.close()
+            rollout = self._rollout = self._rollouts.begin(rollout.problem, retries.attempts)
             for earlier, seen in self._exchanges:
-                if not _same(await attempt.step(earlier), seen):
-                    attempt.fault = attempt.fault or fault
+                if not _same(await rollout.reply_to(earlier), seen):
+                    rollout.fault = rollout.fault or fault
                     break
             else:
-                reply = await attempt.step(text)
+                reply = await rollout.reply_to(text)
         return reply
 
-    async def _finish(self, completion: Sequence[Mapping[str, Any]], step: int) -> Attempt:
-        attempt = self._attempt
-        assert attempt is not None
-        attempt.task = dataclasses.replace(attempt.task, step=step)
-        if self._error is not None:
-            await self._rollouts.end(attempt, self._error)
-            raise self._error
+    async def _finish(self, completion: Sequence[Mapping[str, Any]], step: int) -> TrainingRollout:
+        rollout = self._rollout
+        assert rollout is not None
+        rollout.problem = dataclasses.replace(rollout.problem, step=step)
         turns = [message for message in completion if message["role"] == "assistant"]
-        if not self._is_over() and len(turns) > len(self._exchanges):
-            last = turns[-1]
-            # Calls that TRL did not pass on must not run now, as the model will never read their replies.
-            early = "tool_calls" in last and len(turns) < self._rollouts.settings.limits.max_turns
-            await attempt.step(last["content"], cut_off=early or bool(last.get("cut_off")))
-        attempt.stop("context_full")  # TRL had no room for the last reply
-        await self._rollouts.end(attempt)
-        return attempt
+        try:
+            if self._error is not None:
+                raise self._error
+            if not self._is_over() and len(turns) > len(self._exchanges):
+                last = turns[-1]
+                # Calls that TRL did not pass on must not run now, as the model will never read their replies.
+                early = "tool_calls" in last and len(turns) < rollout.prompt.limits.max_turns
+                await rollout.reply_to(last["content"], cut_off=early or bool(last.get("cut_off")))
+            rollout.stop("context_full")  # TRL had no room for the last reply
+            await self._rollouts.score(rollout)
+        except Exception as error:
+            await self._rollouts.end(rollout, error)
+            raise
+        await self._rollouts.end(rollout)
+        return rollout
 
     def _abandon(self) -> None:
-        if self._attempt is not None:
-            self._attempt.episode.inner.close()
+        if self._rollout is not None:
+            self._rollout.episode.close()
 
 
-def _same(one: hermes.Turn | None, other: hermes.Turn | None) -> bool:
-    def content(turn: hermes.Turn | None) -> list[str | bytes]:
+def _same(one: hermes.ChatMessage | None, other: hermes.ChatMessage | None) -> bool:
+    def content(turn: hermes.ChatMessage | None) -> list[str | bytes]:
         return [part if isinstance(part, str) else part.tobytes() for part in (turn[1] if turn else ())]
 
     return content(one) == content(other)

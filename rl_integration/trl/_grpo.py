@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolshed.agent import Limits
-from toolshed.errors import ConfigError, require
+from toolshed.errors import ConfigError
 
 from ._environment import Environment
 from ._training import check, configure, load, train
@@ -55,8 +55,11 @@ def train_grpo(
             raise ConfigError(f"A step takes {need} questions, and {data} has {have}. Use a smaller batch.")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "You are using 'environment_factory'")
-            trainer = require("trl", "trl").GRPOTrainer(loaded.model, args=config, **environment.arguments)
-        return train(trainer, loaded.processor, out)
+            trainer = environment.trainer(loaded.model, args=config)
+        final = train(trainer, loaded.processor, out)
+        if trainer.is_world_process_zero():
+            environment.checkpoint().save(final)
+        return final
 
 
 def check_train_grpo(

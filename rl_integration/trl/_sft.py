@@ -123,9 +123,9 @@ class Collator:
         return self._marked[key]
 
 
-def _turns(example: Example) -> list[hermes.Turn]:
+def _turns(example: Example) -> list[hermes.ChatMessage]:
     images = map(load_image, example["images"])
-    turns: list[hermes.Turn] = [("system", [example["system"]])] if example["system"] else []
+    turns: list[hermes.ChatMessage] = [("system", [example["system"]])] if example["system"] else []
     for turn in example["conversations"]:
         own = [next(images) for _ in range(turn["content"].count(IMAGE_MARK))]
         turns.append((turn["role"], Message(turn["role"], turn["content"], own).parts()))

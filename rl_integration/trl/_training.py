@@ -15,6 +15,8 @@ from toolshed._util.files import plain, read_json, replacing, to_json
 from toolshed.errors import ConfigError, InputError, require, unknown
 from toolshed.tools._vision.models import Pretrained
 
+from ._internals import require_trl
+
 _OURS = ("output_dir", "seed", "remove_unused_columns")
 _PARTS = ("vision", "projector")
 _PROJECTOR = re.compile(r"merger|projector|connector|mm_proj")
@@ -23,7 +25,7 @@ _VISION = re.compile(r"visual|vision")
 
 def check(kind: str, settings: Mapping[str, Any] | None, freeze: Collection[str]) -> list[str]:
     """Refuse unknown settings and parts, and return the valid settings."""
-    fields = dataclasses.fields(getattr(require("trl", "trl"), kind))
+    fields = dataclasses.fields(getattr(require_trl(), kind))
     valid = [field.name for field in fields if field.init and field.name not in _OURS]
     for key in sorted(set(settings or ()) - set(valid)):
         raise ConfigError(unknown(f"setting of {kind}", key, valid))

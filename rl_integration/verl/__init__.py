@@ -3,6 +3,7 @@
 verl imports this when it loads `tools.yaml`, which registers the agent loop `toolshed_agent`.
 """
 
+from . import _internals  # noqa: F401 - first, so that another version of verl gets a clear error
 from ._loop import ToolshedAgentLoop
 from ._reward import compute_score
 from ._tools import ToolshedCodeTool, ToolshedMethodTool

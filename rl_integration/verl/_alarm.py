@@ -1,22 +1,33 @@
-"""Tell a training job's trainer and rollout workers that one worker has seen too many faults.
+"""Tell a training job's trainer and rollout workers that one worker has stopped the run.
 
-The V1 trainers only log what a rollout raises, so the news must go round them.
+The V1 trainers only log what a rollout raises, so the cause goes into a named Ray actor instead.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 import ray
-from ray.experimental import internal_kv
+
+_held: list[Any] = []  # a named actor lives as long as its maker holds it
 
 
 def sound(cause: str) -> None:
-    if ray.is_initialized():
-        internal_kv._internal_kv_put(_key(), cause.encode(errors="replace"))
+    class Alarm:  # a local class is pickled whole, so its process need not import verl
+        def cause(self) -> str:
+            return cause
+
+    if ray.is_initialized() and not _held:
+        _held.append(ray.remote(Alarm).options(name=_name(), get_if_exists=True, num_cpus=0).remote())
 
 
 def heard() -> str:
-    return (internal_kv._internal_kv_get(_key()) or b"").decode() if ray.is_initialized() else ""
+    """The cause, if any worker has sounded the alarm."""
+    try:
+        return str(ray.get(ray.get_actor(_name()).cause.remote())) if ray.is_initialized() else ""
+    except ValueError:  # there is no such actor
+        return ""
 
 
-def _key() -> str:
-    return f"toolshed/too-many-faults/{ray.get_runtime_context().get_job_id()}"
+def _name() -> str:
+    return f"toolshed-alarm-{ray.get_runtime_context().get_job_id()}"

@@ -1,30 +1,30 @@
-"""verl's ToolAgentLoop, with Toolshed's prompt, parser and fault policy."""
+"""An agent loop for verl, with Toolshed's prompt, turn loop and fault policy."""
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
-import inspect
+import contextlib
 import logging
 import threading
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from verl.experimental.agent_loop.agent_loop import register
-from verl.experimental.agent_loop.tool_agent_loop import AgentState, ToolAgentLoop
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput, register
 from verl.utils.import_utils import resolve_config_path
 from verl.utils.profiler import simple_timer
+from verl.utils.rollout_trace import rollout_trace_op
 
-from toolshed.agent import Limits, Usage
-from toolshed.errors import ConfigError, ToolFault
+from toolshed.agent import Usage
+from toolshed.errors import ConfigError, InputError, ToolFault
 from toolshed.tools_yaml import AGENT_LOOP
 
-from .._attempt import Attempt
 from .._groups import Groups
-from .._rollouts import Rollouts, TooManyFaults
-from .._task import Task, read_prompt, scorer_for
-from .._tokens import chat_of, check_schemas_shown, images_of, media_ids
-from . import _alarm
+from .._problem import Problem, read_prompt
+from .._rollouts import Rollouts
+from .._tokens import chat_of, check_schemas_shown, count_until_stop, images_of, media_ids
+from .._training_rollout import TrainingRollout
+from . import _alarm, _internals
 from ._reward import SCORES, figures
 from ._tools import ToolshedMethodTool
 
@@ -34,170 +34,168 @@ _groups = Groups()
 _opening = threading.Lock()
 _opened: dict[str, Rollouts] = {}
 
+_internals.note_phases()
+
 
 @register(AGENT_LOOP)
-class ToolshedAgentLoop(ToolAgentLoop):  # type: ignore[misc]
-    """One trajectory. verl generates and keeps the tokens; an `Attempt` says what follows each turn."""
+class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
+    """One trajectory. verl generates and joins the tokens; the turn loop says what follows each turn."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, tools: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        tools: dict[str, Any] = vars(self)["tools"]
-        if others := [name for name, tool in tools.items() if not isinstance(tool, ToolshedMethodTool)]:
+        if others := [tool.name for tool in tools.tools if not isinstance(tool, ToolshedMethodTool)]:
             raise ConfigError(
                 f"{AGENT_LOOP} offers only Toolshed's tools, and not {', '.join(others)}. Host those in the "
                 "toolkit, or use verl's tool_agent."
             )
-        # The schemas are in the system turn, so the chat template must not add them again.
-        self.tools: dict[str, Any] = {}
-        self.tool_schemas: list[Any] = []
-        self.tool_parser = _NoParser()
 
-    async def run(self, sampling_params: dict[str, Any], **kwargs: Any) -> Any:
-        info, is_v1 = _trajectory_info(), "session_id" in kwargs
-        with _groups.join(kwargs.get("uid") or (info.get("step"), kwargs.get("index"))) as member:
+    @rollout_trace_op  # type: ignore[untyped-decorator]
+    async def run(self, sampling_params: dict[str, Any], priority: int = 0, **row: Any) -> Any:
+        is_v1 = "session_id" in row
+        with _groups.join(row.get("uid") or row.get("index")) as member:
             rollouts = await asyncio.to_thread(self._rollouts)
-
-            async def play(attempt: Attempt) -> Any:
-                self._attempt, self._prompt = attempt, await attempt.prompt()
-                prompt = chat_of(self._prompt, self.processor)
-                return await ToolAgentLoop.run(self, sampling_params, **kwargs | {"raw_prompt": prompt})
-
             try:
-                task = await self._read(kwargs, info, member.group.name, rollouts)
-                attempt, output = await rollouts.run(task, play, self._limits(rollouts))
-            except TooManyFaults as error:
-                await asyncio.to_thread(_alarm.sound, str(error))
-                raise
-            member.decide(attempt.reward, survives=not attempt.fault)
-            scores = None if attempt.scores is None else figures(attempt.scores)
-            if attempt.fault:
+                problem = await asyncio.to_thread(self._read, row, member.group.name, rollouts)
+                rollout, output = await rollouts.run(
+                    problem, lambda rollout: self._play(rollout, sampling_params, priority)
+                )
+            finally:
+                if rollouts.stopped:
+                    await asyncio.to_thread(_alarm.sound, rollouts.stopped)
+            is_validation = _internals.current_phase().is_validation
+            member.decide(rollout.reward, survives=not rollout.fault)
+            scores = figures(rollout.graded["scores"]) if rollout.graded else None
+            if rollout.fault:
                 # The V1 trainer leaves out a rollout that raises. The older one stops, which is all that
                 # can be done where another function gives the rewards, or where they are reported as scores.
-                if is_v1 or task.truth is None or info.get("validate"):
-                    raise ToolFault(attempt.fault)
+                if is_v1 or is_validation or not rollouts.gives_rewards:
+                    raise ToolFault(rollout.fault)
                 output.response_mask = [0] * len(output.response_mask)
                 scores = figures({"reward": await member.neutral_reward(), "readable": True}, fault=True)
-            elif is_v1 and not info.get("validate") and await member.is_sole_survivor():
+            elif is_v1 and not is_validation and await member.is_sole_survivor():
                 # verl would take its whole reward for its advantage.
                 raise ToolFault("This rollout is left out, since all others of its group have faulted.")
             output.extra_fields[SCORES] = scores
             return output
 
-    async def process_multi_modal_info(self, messages: Any) -> dict[str, Any]:
-        """The images as evaluation shows them: the processor alone resizes them."""
-        images = images_of(self._prompt)
-        return {"images": images} if images else {}
-
-    async def _handle_pending_state(self, agent_data: Any, sampling_params: Any) -> Any:
-        state = await super()._handle_pending_state(agent_data, sampling_params)
-        shown = agent_data.prompt_ids, self.tokenizer, self._attempt.episode.schemas()
-        await asyncio.to_thread(check_schemas_shown, *shown, "data.max_prompt_length")
-        return state
-
-    async def _handle_generating_state(self, agent_data: Any, sampling_params: Any, **kwargs: Any) -> Any:
-        await super()._handle_generating_state(agent_data, sampling_params, **kwargs)
-        media = media_ids(self.processor)
-        for position, token in enumerate(agent_data.response_ids, -len(agent_data.response_ids)):
-            if token in media:
-                agent_data.prompt_ids[position] = self.tokenizer.pad_token_id
-                agent_data.response_mask[position] = 0
-        return AgentState.PROCESSING_TOOLS  # the attempt decides whether this turn was the last
-
-    async def _handle_processing_tools_state(self, agent_data: Any) -> Any:
-        written, attempt = agent_data.response_ids, self._attempt
-        room = self.response_length - len(agent_data.response_mask)
-        kept = written[: max(0, len(written) + room)]
-        cut_off = room < 0 or (room == 0 and kept[-1] not in self.tokenizer.all_special_ids)
-        text = self.tokenizer.decode(kept, skip_special_tokens=True).strip()
-        usage = Usage(len(agent_data.prompt_ids) - len(written), len(kept))
-        with simple_timer("tool_calls", agent_data.metrics):
-            replies = await attempt.step(text, cut_off, usage)
-        if replies is None:
-            return AgentState.TERMINATED
-        before = list(agent_data.messages)
-        agent_data.messages += chat_of([replies], self.processor)
-        merged, mask, logprobs = await self.ct_merge_context_msg(
-            before,
-            agent_data.messages,
-            agent_data.prompt_ids,
-            agent_data.response_mask,
-            agent_data.response_logprobs or None,
+    async def _play(self, rollout: TrainingRollout, sampling_params: dict[str, Any], priority: int) -> Any:
+        config, tokenizer, media = self.rollout_config, self.tokenizer, media_ids(self.processor)
+        opening = await rollout.opening()
+        chat, images = chat_of(opening, self.processor), images_of(opening)
+        ids = await self.ct_build_initial_tokens(chat, images=images or None)
+        await asyncio.to_thread(
+            check_schemas_shown, ids, tokenizer, rollout.schemas, "data.max_prompt_length"
         )
-        if len(mask) >= self.response_length:  # the replies go in whole, with their images, or not at all
-            attempt.stop("context_full")
-            return AgentState.TERMINATED
-        agent_data.prompt_ids, agent_data.response_mask = merged.token_ids, mask
-        agent_data.response_logprobs = logprobs or []
-        if images := images_of([replies]):
-            agent_data.image_data = [*(agent_data.image_data or ()), *images]
-        agent_data.user_turns += 1
-        return AgentState.GENERATING
+        request = {
+            "request_id": f"det-{priority}" if config.full_determinism else uuid.uuid4().hex,
+            "sampling_params": sampling_params,
+            "mm_processor_kwargs": dict(self.mm_processor_kwargs or {}),
+        }
+        mask: list[int] = []  # for each token after the prompt, whether it has a loss
+        logprobs: list[float] | None = None
+        metrics: dict[str, Any] = {}
+        turns = []
+        while True:
+            with simple_timer("generate_sequences", metrics):
+                turn = await self.server_manager.generate(
+                    prompt_ids=ids, image_data=images or None, **request
+                )
+            turns.append(turn)
+            room = config.response_length - len(mask)
+            written = turn.token_ids[:room]
+            cut_off = len(written) == room and written[-1] not in tokenizer.all_special_ids
+            text = tokenizer.decode(written, skip_special_tokens=True).strip()
+            with simple_timer("tool_calls", metrics):
+                replies = await rollout.reply_to(text, cut_off, Usage(len(ids), len(written)))
+
+            kept = written[: count_until_stop(written, tokenizer, rollout.schemas, rollout.prompt.stop)]
+            trained = [int(token not in media) for token in kept]
+            kept_logprobs = turn.log_probs[: len(kept)] if turn.log_probs else None
+            kept = [tokenizer.pad_token_id if token in media else token for token in kept]
+            if replies is not None and len(kept) < len(written):  # the stop string took its end token
+                kept, trained = [*kept, tokenizer.eos_token_id], [*trained, 0]
+                kept_logprobs = kept_logprobs and [*kept_logprobs, 0.0]
+            earlier_logprobs = logprobs or ([] if kept_logprobs else None)
+            merged, mask, logprobs = await self.ct_merge_assistant_token(
+                ids, kept, mask, earlier_logprobs, kept_logprobs
+            )
+            ids, mask = merged.token_ids, mask[: len(mask) - len(trained)] + trained
+            if replies is None:
+                break
+
+            before = [*chat, {"role": "assistant", "content": ""}]
+            chat = [*before, *chat_of([replies], self.processor)]
+            merged, longer, longer_logprobs = await self.ct_merge_context_msg(
+                before, chat, ids, mask, logprobs
+            )
+            if len(longer) >= config.response_length:  # replies go in with their images, or not at all
+                rollout.stop("context_full")
+                break
+            ids, mask, logprobs = merged.token_ids, longer, longer_logprobs
+            images = images + images_of([replies])
+
+        start = len(ids) - len(mask)
+        length = min(len(mask), config.response_length)
+        preempted = [turn.num_preempted for turn in turns if turn.num_preempted is not None]
+        return AgentLoopOutput(
+            prompt_ids=ids[:start],
+            response_ids=ids[start : start + length],
+            response_mask=mask[:length],
+            response_logprobs=logprobs[:length] if logprobs else None,
+            routed_experts=None if turn.routed_experts is None else turn.routed_experts[: start + length],
+            multi_modal_data={"images": images} if images else {},
+            mm_processor_kwargs=request["mm_processor_kwargs"],
+            num_turns=2 * len(turns),
+            metrics=metrics | {"num_preempted": sum(preempted) if preempted else -1},
+            extra_fields=_engine_fields([turn.extra_fields for turn in turns]),
+        )
 
     def _rollouts(self) -> Rollouts:
-        path = self.rollout_config.multi_turn.tool_config_path
+        given = self.rollout_config.multi_turn
         with _opening:
-            if path not in _opened:
-                _opened[path] = Rollouts.from_file(
-                    resolve_config_path(path), **self.config.get("toolshed") or {}
+            if (rollouts := _opened.get(given.tool_config_path)) is None:
+                limits = {"max_calls_per_turn": given.max_parallel_calls}
+                limits["max_reply_chars"] = given.max_tool_response_length
+                turns = [given.max_assistant_turns, given.max_user_turns and given.max_user_turns + 1]
+                limits |= {"max_turns": min(filter(None, turns))} if any(turns) else {}
+                path, settings = (
+                    resolve_config_path(given.tool_config_path),
+                    self.config.get("toolshed") or {},
                 )
-                if self.max_tool_response_length == _VERL_REPLY_CHARS:
+                rollouts = _opened[given.tool_config_path] = Rollouts.from_file(path, limits, **settings)
+                rewarder = str(self.config.reward.custom_reward_function.path).replace("/", ".")
+                rollouts.gives_rewards = "toolshed.integration.verl" in rewarder
+                if given.max_tool_response_length == _VERL_REPLY_CHARS:
                     log.warning("verl cuts replies to 256 characters. tools.yaml begins with the overrides.")
-        _opened[path].stopped = _opened[path].stopped or _alarm.heard()
-        return _opened[path]
+        rollouts.stopped = rollouts.stopped or _alarm.heard()
+        return rollouts
 
-    def _limits(self, rollouts: Rollouts) -> Limits:
-        own = rollouts.settings.limits
-        turns = [self.max_assistant_turns, self.max_user_turns and self.max_user_turns + 1]
-        return dataclasses.replace(
-            own,
-            max_turns=min(filter(None, turns), default=own.max_turns),
-            max_calls_per_turn=self.max_parallel_calls,
-            max_reply_chars=self.max_tool_response_length,
-        )
-
-    async def _read(
-        self, row: Mapping[str, Any], info: Mapping[str, Any], group: str, rollouts: Rollouts
-    ) -> Task:
+    def _read(self, row: Mapping[str, Any], group: str, rollouts: Rollouts) -> Problem:
         try:
-            return await asyncio.to_thread(self._task, row, info, group, rollouts)
+            phase, extra = _internals.current_phase(), row.get("extra_info") or {}
+            chosen = set(() if extra.get("tool_selection") is None else extra["tool_selection"])
+            about = {"index": row.get("index"), "data_source": row.get("data_source")}
+            problem = Problem(
+                read_prompt(row["raw_prompt"], depths=row.get("depth")),
+                step=phase.step,
+                group=group,
+                functions=chosen & set(rollouts.tools.targets) if chosen else None,
+                about=about | ({"validation": True} if phase.is_validation else {}),
+            )
+            # Under another reward function, the records still get a score where the truth allows one.
+            with contextlib.suppress(*() if rollouts.gives_rewards else (InputError, KeyError)):
+                truth, source = row["reward_model"]["ground_truth"], str(row.get("data_source") or "")
+                problem = problem.with_truth(rollouts.settings, truth, source, extra)
+            return problem
         except Exception as error:  # the V1 trainers would quietly train on the other rows
             rollouts.count(f"Row {row.get('index')} is unusable. {type(error).__name__}: {error}")
             raise
 
-    def _task(self, row: Mapping[str, Any], info: Mapping[str, Any], group: str, rollouts: Rollouts) -> Task:
-        extra = row.get("extra_info") or {}
-        chosen = extra.get("tool_selection")
-        about = {"index": row.get("index"), "data_source": row.get("data_source")}
-        task = Task(
-            read_prompt(row["raw_prompt"], depths=row.get("depth")),
-            step=int(info.get("step", row.get("global_steps", 0))),
-            group=group,
-            functions=None
-            if chosen is None or not len(chosen)
-            else set(chosen) & set(rollouts.tools.targets),
-            about=about | ({"validation": True} if info.get("validate") else {}),
-        )
-        rewarder = str(self.config.reward.custom_reward_function.path).replace("/", ".")
-        if "toolshed.integration.verl" not in rewarder:
-            return task
-        truth = row["reward_model"]["ground_truth"]
-        scorer = scorer_for(truth, task.question, str(row.get("data_source") or ""), extra)
-        return dataclasses.replace(task, truth=truth, task=scorer)
 
-
-class _NoParser:
-    """verl's parser drops a call that is not valid JSON. Toolshed's tells the model how to mend it."""
-
-    stop_token_ids = ()
-
-    async def extract_tool_calls(self, *_: Any) -> tuple[str, list[Any]]:
-        return "", []
-
-
-def _trajectory_info() -> Mapping[str, Any]:
-    """`step` and `validate`, which verl's worker has at hand but does not pass to the loop that it awaits."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "_run_agent_loop":
-        frame = frame.f_back
-    info = frame.f_locals.get("trajectory") if frame else None
-    return info if isinstance(info, Mapping) else {}
+def _engine_fields(turns: list[dict[str, Any]]) -> dict[str, Any]:
+    """The engine's notes on all turns: the weights' first and last step, and speculative decoding."""
+    fields = {"turn_scores": [], "tool_rewards": [], **turns[0]}
+    for later in turns[1:]:
+        fields |= {key: later[key] for key in ["max_global_steps"] if later.get(key)}
+        fields |= {key: fields.get(key, 0) + later[key] for key in later if key.startswith("spec_num_")}
+    return fields

@@ -10,16 +10,18 @@ import weakref
 from types import SimpleNamespace
 from typing import Any
 
+from PIL.Image import Image
 from verl.tools.base_tool import BaseTool
 from verl.tools.schemas import ToolResponse
 
+from toolshed.agent import Limits
+from toolshed.agent.pictures import fit
 from toolshed.errors import ToolFault
 from toolshed.tools_yaml import CODE_FUNCTION, Place, target_of
 
-from .._attempt import Attempt
-from .._rollouts import Rollouts
-from .._task import Task, read_prompt
-from .._tools import Tools, connect
+from .._problem import read_prompt
+from .._tools import SingleCalls, Tools, connect
+from ._internals import selected_tools
 
 _REWARD = 0.1
 #: The name and the function of every tool that this process has made.
@@ -37,7 +39,7 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         self.config, self.tool_schema, self.name = config, tool_schema, tool_schema.function.name
         self.place, self.target = Place.of(config), self._target()
         self._instances: dict[str, SimpleNamespace] = {}
-        _rollouts(self.place, ((self.name, self.target),))
+        _tools(self.place, ((self.name, self.target),))
         _made.setdefault(self.place, {})[self.name] = self.target
 
     async def create(self, instance_id: str | None = None, **kwargs: Any) -> tuple[str, Any]:
@@ -58,9 +60,8 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         if self.place not in episodes:
             episodes[self.place] = asyncio.ensure_future(self._begin(owner))
         try:
-            attempt: Attempt = await asyncio.shield(episodes[self.place])
-            if (reply := await attempt.call(self.name, parameters)) is None:
-                raise ToolFault(attempt.fault)
+            calls: SingleCalls = await asyncio.shield(episodes[self.place])
+            reply = await calls.call(self.name, parameters)
         except Exception as error:  # a model's mistakes come back as replies, so this is none
             instance.fault = str(error) or type(error).__name__
             raise
@@ -69,7 +70,8 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         instance.calls += 1
         variables = [{"name": name, "value": f"${name}"} for name in reply.variables]
         metrics = {"toolshed_calls": instance.calls, "function_name": self.target, "variables": variables}
-        images = {"image": reply.images} if reply.images else {}
+        shown = [await asyncio.to_thread(fit, image, Limits.max_image_pixels) for image in reply.images]
+        images = {"image": shown} if shown else {}
         return ToolResponse(text=reply.text, **images), _REWARD, metrics
 
     async def calc_reward(self, instance_id: str, **kwargs: Any) -> float:
@@ -80,22 +82,22 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         """Raises a call's fault. verl shows the model what `execute` raises, but ends a rollout for this."""
         instance = self._instances.pop(instance_id, None)
         for begun in getattr(instance, "_toolshed", {}).values():
-            (await begun).episode.inner.close()
+            (await begun).episode.close()
         if instance and instance.fault:
             raise ToolFault(instance.fault)
 
     def _target(self) -> str:
         return target_of(self.config, self.name)
 
-    async def _begin(self, owner: Any) -> Attempt:
-        active = getattr(owner, "_active_tools", {}).values()
-        near = [tool for tool in active if isinstance(tool, ToolshedMethodTool) and tool.place == self.place]
-        targets = {tool.name: tool.target for tool in near} or _made[self.place]
-        rollouts = await asyncio.to_thread(_rollouts, self.place, tuple(targets.items()), not near)
-        attempt = rollouts.begin(await asyncio.to_thread(_task, owner))
+    async def _begin(self, owner: Any) -> SingleCalls:
+        ours = [tool for tool in selected_tools(owner) if isinstance(tool, ToolshedMethodTool)]
+        selected = {tool.name: tool.target for tool in ours if tool.place == self.place}
+        targets = tuple((selected or _made[self.place]).items())
+        tools = await asyncio.to_thread(_tools, self.place, targets, not selected)
+        episode = tools.open(await asyncio.to_thread(_images, owner))
         with contextlib.suppress(TypeError):  # verl has no hook for a trajectory's end
-            weakref.finalize(owner, attempt.episode.inner.close)
-        return attempt
+            weakref.finalize(owner, episode.close)
+        return SingleCalls(episode)
 
 
 class ToolshedCodeTool(ToolshedMethodTool):
@@ -106,14 +108,14 @@ class ToolshedCodeTool(ToolshedMethodTool):
 
 
 @functools.cache
-def _rollouts(place: Place, targets: tuple[tuple[str, str], ...], and_the_rest: bool = False) -> Rollouts:
-    """Over the given functions, and perhaps the toolkit's others. verl cuts the replies itself."""
+def _tools(place: Place, targets: tuple[tuple[str, str], ...], and_the_rest: bool = False) -> Tools:
+    """The given functions, and perhaps the toolkit's others."""
     toolkit = connect(place)
     named = (Tools(toolkit).targets if and_the_rest else {}) | dict(targets)
-    return Rollouts(Tools(toolkit, [], named), limits={"max_reply_chars": None, "max_total_pixels": None})
+    return Tools(toolkit, [], named)
 
 
-def _task(owner: Any) -> Task:
+def _images(owner: Any) -> list[Image]:
     """The prompt's images at full size, and any that other tools have added since."""
     shown = list(getattr(owner, "image_data", None) or ())
     parts = [
@@ -124,4 +126,4 @@ def _task(owner: Any) -> Task:
         if part["type"] == "image"
     ]
     whole = len(parts) == len(shown) and all(len(part) > 1 for part in parts)
-    return Task(read_prompt("", parts if whole else shown))
+    return read_prompt("", parts if whole else shown)[0].images

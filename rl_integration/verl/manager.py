@@ -1,4 +1,4 @@
-"""The trainer's end of the alarm. verl loads this by name, as its `agent_loop_manager_class`."""
+"""The part of the trainer that hears `_alarm`. verl loads this by name, as its `agent_loop_manager_class`."""
 
 from __future__ import annotations
 

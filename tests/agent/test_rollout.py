@@ -9,13 +9,14 @@ from toolshed._util.files import plain
 from toolshed.agent import (
     Limits,
     Message,
+    PromptSpec,
     RequestRejected,
+    Rollout,
     ScriptedProvider,
     ToolCall,
     Usage,
     provider_from_config,
 )
-from toolshed.agent.rollout import Rollout
 from toolshed.records import Call, Turn
 
 SEGMENT = call("segment", image_index=0)
@@ -112,9 +113,9 @@ async def test_hidden_images_are_still_recorded():
 async def test_a_fault_is_raised_and_leaves_only_answered_calls():
     scene = FakeScene()
     provider = ScriptedProvider([[call("fail", fault=True), call("move")]])
-    rollout = Rollout(provider, Episode(None, local_tools=[scene]), [Message("user", "Go")], Limits())
+    rollout = Rollout(Episode(None, local_tools=[scene]), [Message("user", "Go")], PromptSpec())
     with pytest.raises(ToolFault, match="unplugged"):
-        await rollout.run()
+        await rollout.run(provider)
     _, turn, reply = rollout.trajectory.messages
     assert (turn.tool_calls, reply.text, scene.moves) == ([reply.call], "moved", 1)
     assert rollout.trajectory.stop_reason is None
@@ -128,8 +129,8 @@ async def test_cancelling_leaves_no_call_without_a_reply():
             task.cancel()
 
     episode = Episode(None, local_tools=[scene])
-    rollout = Rollout(provider, episode, [Message("user", "Go")], Limits(), on_step=cancel)
-    task = asyncio.create_task(rollout.run())
+    rollout = Rollout(episode, [Message("user", "Go")], PromptSpec(), on_step=cancel)
+    task = asyncio.create_task(rollout.run(provider))
     with pytest.raises(asyncio.CancelledError):
         await task
     scene.barrier.abort()
@@ -141,7 +142,7 @@ async def test_the_record_has_the_shape_that_viewers_read():
     image = photo()
     episode = Episode(None, [image], local_tools=[FakeScene()])
     provider = ScriptedProvider([["Hm.", SEGMENT, SEGMENT], "<tool_call>broken", "Done"])
-    trajectory = await Rollout(provider, episode, [Message("user", "Go", [image])], Limits()).run()
+    trajectory = await Rollout(episode, [Message("user", "Go", [image])], PromptSpec()).run(provider)
     record = json.loads(json.dumps(plain(trajectory.to_record(episode.images), lambda image: image.width)))
 
     assert record["images"] == [40, 20, 30, 20, 30]

@@ -255,7 +255,7 @@ async def test_verls_own_loop_never_shows_or_scores_another_failure(make_worker,
     async def refuse(*_):
         raise ConfigError("refused the token")
 
-    monkeypatch.setattr("toolshed.integration._attempt.Attempt.call", refuse)
+    monkeypatch.setattr("toolshed.integration._tools.SingleCalls.call", refuse)
     worker = make_worker(in_turn(call("painter.red", image_index=0), "<answer>Yes</answer>"), STOCK)
     with pytest.raises(ToolFault, match="refused the token"):
         await worker.generate_sequences(batch_for(worker, tmp_path, REDS[:1], 1))
@@ -315,7 +315,9 @@ def queue(ray_cluster):
     tq.init(config.transfer_queue)
     yield
     tq.close()
-    ray.experimental.internal_kv._internal_kv_del(_alarm._key())
+    with contextlib.suppress(ValueError):
+        ray.kill(ray.get_actor(_alarm._name()))
+    _alarm._held.clear()
 
 
 def prompts_for(worker, folder, step, **columns):

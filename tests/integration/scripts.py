@@ -108,11 +108,10 @@ def save_processor(folder):
 
 async def tokens_in_evaluation(processor, toolkit, policy_turns, question, image):
     """The tokens that `toolshed eval` and SFT would make of the same dialogue."""
-    from toolshed.agent import Message, ScriptedProvider, hermes, run_episode
-    from toolshed.prompts.spatial_reasoning import system_prompt_for
+    from toolshed.agent import Message, PromptSpec, ScriptedProvider, hermes, run_episode
 
     async with toolkit.episode([image]) as episode:
-        prompt = [Message("system", system_prompt_for(episode.schemas())), Message("user", question, [image])]
+        prompt = PromptSpec().with_system(episode.schemas(), [Message("user", question, [image])])
         trajectory = await run_episode(ScriptedProvider(policy_turns), episode, prompt)
         chat = hermes.to_chat(hermes.render(trajectory.messages, episode.schemas()), processor.image_token)
     return processor.apply_chat_template(chat, tokenize=True, return_dict=True)["input_ids"][0][:-1]

@@ -11,11 +11,11 @@ from tests.integration.scripts import call, photo, write_tools
 from tests.tracing.records import episode
 from tests.tracing.stub import Stub
 from toolshed.agent import Message, Usage
-from toolshed.errors import ConfigError, InputError
-from toolshed.integration import _attempt, _rollouts
+from toolshed.errors import ConfigError, InputError, ToolFault
 from toolshed.integration._groups import Groups
+from toolshed.integration._problem import Problem, read_prompt
 from toolshed.integration._rollouts import Rollouts, TooManyFaults
-from toolshed.integration._task import Task, read_prompt
+from toolshed.integration._tools import SingleCalls, Tools
 from toolshed.records import RunFolder
 from toolshed.records.shared import SharedWriter
 from toolshed.tracing.steps import summarize
@@ -25,8 +25,7 @@ LAYER = call("painter.red", image_index=0)
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    for module in (_attempt, _rollouts):
-        monkeypatch.setattr(module, "pause", lambda _: asyncio.sleep(0))
+    monkeypatch.setattr("toolshed.runtime.episode.retry.FIRST_PAUSE_S", 0)
 
 
 @pytest.fixture
@@ -38,15 +37,16 @@ def fuse(tmp_path):
     return make
 
 
-def task(**fields):
-    return Task([Message("user", "<image>Is it red?", [photo(9)])], "Yes", **fields)
+def problem(**fields):
+    return Problem([Message("user", "<image>Is it red?", [photo(9)])], "Yes", **fields)
 
 
 def saying(*turns):
-    async def play(attempt):
+    async def play(rollout):
         replies = []
+        await rollout.start()
         for turn in turns:
-            if (reply := await attempt.step(turn)) is None:
+            if (reply := await rollout.reply_to(turn)) is None:
                 break
             replies += reply[1]
         return replies
@@ -56,8 +56,8 @@ def saying(*turns):
 
 async def test_a_fault_is_played_again_in_a_new_episode(toolkit, fuse):
     play = saying(LAYER, call("reader.read", layer="$layer", fuse=fuse(2)), "<answer>Yes</answer>")
-    attempt, replies = await Rollouts.of(toolkit).run(task(), play)
-    assert (attempt.number, attempt.reward) == (3, 1.0)
+    rollout, replies = await Rollouts.of(toolkit).run(problem(), play)
+    assert (rollout.attempts, rollout.reward) == (3, 1.0)
     assert "The value is 9." in replies[1] and "Earlier values" not in replies[0]
 
 
@@ -65,15 +65,15 @@ async def test_a_lasting_fault_has_no_reward_and_too_many_stop_the_run(toolkit, 
     rollouts = Rollouts.of(toolkit, out=tmp_path / "run", retries=1, max_fault_rate=0.25, fault_window=4)
     failing = saying(LAYER, call("reader.read", layer="$layer", fuse=fuse(99)))
     for _ in range(2):  # a fault that has left the window does not count
-        attempt, replies = await rollouts.run(task(), failing)
-        assert attempt.reward is None and attempt.number == 2 and "fuse" not in str(replies)
+        rollout, replies = await rollouts.run(problem(), failing)
+        assert rollout.reward is None and rollout.attempts == 2 and "fuse" not in str(replies)
         for _ in range(3):
-            await rollouts.run(task(), saying("<answer>No</answer>"))
-    await rollouts.run(task(), failing)
+            await rollouts.run(problem(), saying("<answer>No</answer>"))
+    await rollouts.run(problem(), failing)
     with pytest.raises(TooManyFaults, match=r"2 of the last 4 .* the fuse blew"):
-        await rollouts.run(task(), failing)
+        await rollouts.run(problem(), failing)
     with pytest.raises(TooManyFaults):
-        rollouts.begin(task())
+        rollouts.begin(problem())
     rollouts.close()
     run = RunFolder(tmp_path / "run")
     assert all(("scores" in record) == (record["status"] == "ok") for record in run.records())
@@ -81,48 +81,51 @@ async def test_a_lasting_fault_has_no_reward_and_too_many_stop_the_run(toolkit, 
 
 
 async def test_a_single_call_is_repeated_unless_it_acted_or_another_relied_on_it(toolkit, fuse):
-    rollouts = Rollouts.of(toolkit)
-    attempt = rollouts.begin(task())
-    await attempt.call("painter.red", {"image_index": 0})
-    assert (await attempt.call("reader.read", {"layer": "$layer", "fuse": fuse(2)})).text == "The value is 9."
-    read = attempt.call("reader.read", {"layer": "$layer", "fuse": fuse(1)})
-    first, _ = await asyncio.gather(read, attempt.call("painter.red", {"image_index": 0}))
-    assert first is None and attempt.fault and await attempt.call("painter.red", {"image_index": 0}) is None
-    await rollouts.end(attempt)
+    calls = SingleCalls(Tools(toolkit).open([photo(9)]))
+    await calls.call("painter.red", {"image_index": 0})
+    assert (await calls.call("reader.read", {"layer": "$layer", "fuse": fuse(2)})).text == "The value is 9."
+    read = calls.call("reader.read", {"layer": "$layer", "fuse": fuse(1)})
+    first, _ = await asyncio.gather(
+        read, calls.call("painter.red", {"image_index": 0}), return_exceptions=True
+    )
+    assert isinstance(first, ToolFault)
+    with pytest.raises(ToolFault, match="the fuse blew"):
+        await calls.call("painter.red", {"image_index": 0})
+    calls.episode.close()
 
-    attempt = rollouts.begin(task())
-    assert await attempt.call("reader.act", {"fuse": fuse(1)}) is None
-    await rollouts.end(attempt)
-    assert attempt.reward is None
+    with pytest.raises(ToolFault, match="the fuse blew"):
+        await SingleCalls(Tools(toolkit).open([])).call("reader.act", {"fuse": fuse(1)})
 
 
 async def test_errors_count_towards_the_fault_rate(toolkit):
-    async def play(attempt):
+    async def play(rollout):
         raise InputError("too large")
 
-    rollouts, task = Rollouts.of(toolkit, max_fault_rate=0.01), Task([Message("user", "Red?")])
+    rollouts, problem = Rollouts.of(toolkit, max_fault_rate=0.01), Problem([Message("user", "Red?")])
     with pytest.raises(InputError):
-        await rollouts.run(task, play)
+        await rollouts.run(problem, play)
     with pytest.raises(TooManyFaults, match="too large"):
-        await rollouts.run(task, play)
+        await rollouts.run(problem, play)
 
 
 async def test_the_token_limit_ends_a_trajectory_before_its_next_turn(toolkit):
     rollouts = Rollouts.of(toolkit, limits={"max_total_tokens": 100})
-    task = Task([Message("user", "Red?", [photo(1)])])
-    attempt, replies = await rollouts.run(task, lambda attempt: attempt.step(LAYER, usage=Usage(90, 10)))
-    assert replies is None and attempt.trajectory.stop_reason == "max_total_tokens"
+    problem = Problem([Message("user", "Red?", [photo(1)])])
+    rollout, replies = await rollouts.run(
+        problem, lambda rollout: rollout.reply_to(LAYER, usage=Usage(90, 10))
+    )
+    assert replies is None and rollout.trajectory.stop_reason == "max_total_tokens"
 
 
 async def test_a_cancelled_trajectory_is_closed(toolkit):
     called = asyncio.get_running_loop().create_future()
 
-    async def play(attempt):
-        await attempt.step(LAYER)
-        called.set_result(attempt.episode.inner)
+    async def play(rollout):
+        await rollout.reply_to(LAYER)
+        called.set_result(rollout.episode.inner)
         await asyncio.Event().wait()
 
-    running = asyncio.create_task(Rollouts.of(toolkit).run(task(), play))
+    running = asyncio.create_task(Rollouts.of(toolkit).run(problem(), play))
     assert "layer" in (await called).variables
     running.cancel()
     await asyncio.wait([running])
@@ -131,8 +134,8 @@ async def test_a_cancelled_trajectory_is_closed(toolkit):
 
 async def test_only_the_listed_functions_are_shown_and_callable(toolkit):
     rollouts = Rollouts.of(toolkit, ["painter.red", "adder.add"], system_prompt="Be brief.")
-    attempt, replies = await rollouts.run(task(functions=["adder.add"]), saying(LAYER))
-    (system,) = (await attempt.prompt())[0][1]
+    rollout, replies = await rollouts.run(problem(functions=["adder.add"]), saying(LAYER))
+    (system,) = (await rollout.opening())[0][1]
     assert system.startswith("Be brief.\n\n# Tools") and "adder.add" in system and "painter" not in system
     assert "Unknown tool 'painter.red'. Valid: adder.add." in replies[0]
     with pytest.raises(ConfigError, match=r"Did you mean 'painter\.red'"):
@@ -144,9 +147,9 @@ async def test_a_file_gives_its_own_words_and_settings(toolkit, tmp_path, caplog
     path.write_text(path.read_text().replace("Store the red", "Keep the red"))
     rollouts = Rollouts.from_file(path, retries=0)
     assert "describes painter.red in other words" in caplog.text and rollouts.settings.retries == 0
-    attempt, _ = await rollouts.run(task(), saying(LAYER))
-    assert "Keep the red" in (await attempt.prompt())[0][1][0]
-    assert attempt.trajectory.stop_reason == "max_turns"
+    rollout, _ = await rollouts.run(problem(), saying(LAYER))
+    assert "Keep the red" in (await rollout.opening())[0][1][0]
+    assert rollout.trajectory.stop_reason == "max_turns"
     assert Rollouts.from_file(path).tools.toolkit is rollouts.tools.toolkit
     for wrong, message in [({"retrys": 1}, "Did you mean 'retries'"), ({"tracing": "weave"}, "set `out`")]:
         with pytest.raises(ConfigError, match=message):
@@ -240,8 +243,10 @@ async def test_one_of_many_writers_traces_rollouts_by_step_and_group(toolkit, fu
         leader, other = (Rollouts.of(toolkit, out=tmp_path / "run", tracing=tracing, retries=0) for _ in "12")
         for step, group, answers in [(1, "a", "Yes Yes"), (1, "b", "Yes No"), (2, "a", "No No")]:
             for rollouts, answer in zip((leader, other), answers.split(), strict=True):
-                await rollouts.run(task(step=step, group=group), saying(LAYER, f"<answer>{answer}</answer>"))
-        await other.run(task(step=2, group="a"), saying(call("reader.act", fuse=fuse(1))))
+                await rollouts.run(
+                    problem(step=step, group=group), saying(LAYER, f"<answer>{answer}</answer>")
+                )
+        await other.run(problem(step=2, group="a"), saying(call("reader.act", fuse=fuse(1))))
         other.close()
         leader.close()
     places = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -66,14 +65,6 @@ class ConversationSession:
                 del unmatched[match]
         self._unseen = []
         self.messages.append(Message("user", text, shown))
-
-    def extend_system_message(self, text: str) -> None:
-        """Append to the first system message, or start the conversation with one."""
-        for index, message in enumerate(self.messages):
-            if message.role == "system":
-                self.messages[index] = dataclasses.replace(message, text=f"{message.text}\n\n{text}")
-                return
-        self.messages.insert(0, Message("system", text))
 
     def get_history(self) -> dict[str, Any]:
         """`session_id`, `num_images`, and `messages` as JSON in the layout of Chat Completions.

@@ -13,15 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import toolshed
 from toolshed._util.coroutines import run_sync
+from toolshed._util.redaction import redact_text
+from toolshed.agent.checkpoint import conversation_prompt
 from toolshed.agent.limits import Limits
+from toolshed.agent.messages import Message
+from toolshed.agent.prompt import CONVERSATION, PromptSpec
 from toolshed.agent.providers import Provider, create_provider
 from toolshed.agent.rollout import Rollout
 from toolshed.agent.session import ConversationSession, ImageLike
 from toolshed.agent.trajectory import Trajectory
 from toolshed.agent_step_types import AgentStep, StepCallback
 from toolshed.errors import ConfigError, ToolFault, unknown
-from toolshed.prompts.variables import VARIABLE_HANDLING_BASE_PROMPT, variable_prompt_for
-from toolshed.records import redact_text
+from toolshed.prompts.variables import VARIABLE_HANDLING_BASE_PROMPT
 from toolshed.sdk.spec import Schema
 
 if TYPE_CHECKING:
@@ -30,8 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-#: A conversation's limits. `max_iterations` sets its turns.
-SESSION_LIMITS = Limits(max_calls_per_turn=32, max_reply_chars=16_000, run_last_calls=True)
+SESSION_LIMITS = CONVERSATION.limits
 
 
 def create_tool_agent(
@@ -45,6 +47,7 @@ def create_tool_agent(
     *,
     limits: Limits = SESSION_LIMITS,
     tracer: Recorder | None = None,
+    prompt: PromptSpec | None = None,
     **client_kwargs: Any,
 ) -> ToolAgent:
     """An agent that lets a model use a toolkit.
@@ -57,8 +60,9 @@ def create_tool_agent(
         inject_variable_instructions: Append how to do that to the system message.
         hide_tool_images: Keep the tools' images from the model.
         keep_dots_in_tool_names: Send `tool.method` to a chat API, not `tool__method`.
-        limits: On calls, tokens, pixels and reply length.
+        limits: On calls, tokens, pixels and reply length, in place of the prompt spec's.
         tracer: A `toolshed.tracing.Recorder`, which keeps and traces each response.
+        prompt: By default the spec in the `toolshed.json` of the provider's checkpoint, if it has one.
         client_kwargs: The provider's settings, such as `api_key` and `base_url`.
     """
     settings = client_kwargs | ({"model": model} if model else {})
@@ -68,9 +72,8 @@ def create_tool_agent(
         raise ConfigError(f"The provider is already built, so give {', '.join(settings)} to its constructor.")
     provider.keep_dots_in_tool_names |= keep_dots_in_tool_names
     provider.check()
-    return ToolAgent(
-        toolkit, provider, enable_variables, inject_variable_instructions, hide_tool_images, limits, tracer
-    )
+    switches = enable_variables, inject_variable_instructions, hide_tool_images
+    return ToolAgent(toolkit, provider, *switches, limits, tracer, prompt)
 
 
 class ToolAgent:
@@ -85,6 +88,7 @@ class ToolAgent:
         hide_tool_images: bool = False,
         limits: Limits = SESSION_LIMITS,
         tracer: Recorder | None = None,
+        prompt: PromptSpec | None = None,
     ) -> None:
         self.toolkit = toolkit
         self.provider = provider
@@ -93,6 +97,7 @@ class ToolAgent:
         self.hide_tool_images = hide_tool_images
         self.limits = limits
         self.tracer = tracer
+        self.prompt = prompt
         self.sessions: dict[str, ConversationSession] = {}
         self._filter: Callable[[Schema], bool] | None = None
         self._busy: dict[ConversationSession, object] = {}
@@ -189,7 +194,6 @@ class ToolAgent:
                 answered, lists the others in its history's `faults`, and calling again carries on.
         """
         session = self._session(session_id)
-        limits = dataclasses.replace(self.limits, max_turns=max_iterations)
         steps: list[AgentStep] = []
 
         async def on_step(step: AgentStep) -> None:
@@ -200,17 +204,16 @@ class ToolAgent:
         if self._busy.setdefault(session, steps) is not steps:
             raise ConfigError(f"Session {session_id!r} is already answering. Wait, or use another session.")
         try:
-            self._prepare(session)
-            rollout = Rollout(
-                self.provider,
-                session.episode,
-                session.messages,
-                limits,
-                options=options,
-                hide_tool_images=self.hide_tool_images,
-                on_step=on_step if track_steps or step_callback else None,
-            )
-            trajectory = await self._run(session, rollout)
+            if self.prompt is None:
+                self.prompt = await asyncio.to_thread(conversation_prompt, self.provider, CONVERSATION)
+            prompt = self.prompt.changed(
+                limits=None if self.limits is SESSION_LIMITS else self.limits,
+                hide_tool_images=self.hide_tool_images or None,
+            ).changed(limits={"max_turns": max_iterations})
+            self._prepare(session, prompt)
+            listener = on_step if track_steps or step_callback else None
+            rollout = Rollout(session.episode, session.messages, prompt, on_step=listener)
+            trajectory = await self._run(session, rollout, options)
         finally:
             del self._busy[session]
 
@@ -235,11 +238,13 @@ class ToolAgent:
             self.clear_session(session_id)
         self.provider.close()
 
-    async def _run(self, session: ConversationSession, rollout: Rollout) -> Trajectory:
+    async def _run(
+        self, session: ConversationSession, rollout: Rollout, options: dict[str, Any]
+    ) -> Trajectory:
         trajectory, history = rollout.trajectory, session.messages
         record: dict[str, Any] = {"status": "ok", "started_at": time.time()}
         try:
-            return await rollout.run()
+            return await rollout.run(self.provider, **options)
         except BaseException as error:
             record["status"] = "fault" if isinstance(error, ToolFault) else "error"
             record["error"] = redact_text(f"{type(error).__name__}: {error}")
@@ -253,17 +258,25 @@ class ToolAgent:
                 record |= {"output": {"response": trajectory.response}, "ended_at": time.time()}
                 await asyncio.to_thread(lambda: tracer.record(record | trajectory.to_record(session.images)))
 
-    def _prepare(self, session: ConversationSession) -> None:
+    def _prepare(self, session: ConversationSession, prompt: PromptSpec) -> None:
+        """Apply the tool filter, and complete the session's first system message or give it one."""
         roles = [message.role for message in session.messages if message.role != "system"]
         if not roles or roles[-1] == "assistant":
             raise ConfigError(
                 f"Session {session.session_id!r} has nothing to answer. Call add_user_message first."
             )
         session.episode.allowed = None if self._filter is None else self.get_available_tools()
-        told = any(VARIABLE_HANDLING_BASE_PROMPT in m.text for m in session.messages if m.role == "system")
-        wanted = self.enable_variables and self.inject_variable_instructions and not told
-        if wanted and (prompt := variable_prompt_for(session.episode.schemas())):
-            session.extend_system_message(prompt)
+        schemas, messages = session.episode.schemas(), session.messages
+        systems = [message for message in messages if message.role == "system"]
+        if systems and systems[0].text != prompt.system_text(schemas):  # the user's own
+            prompt = prompt.changed(system_prompt=systems[0].text, explain_variables=True)
+        told = any(VARIABLE_HANDLING_BASE_PROMPT in message.text for message in systems)
+        if told or not (self.enable_variables and self.inject_variable_instructions):
+            prompt = prompt.changed(explain_variables=False)
+        if systems:
+            messages[messages.index(systems[0])] = Message("system", prompt.system_text(schemas))
+        else:
+            messages[:0] = prompt.with_system(schemas, [])
 
     def _session(self, session_id: str) -> ConversationSession:
         if session_id not in self.sessions:

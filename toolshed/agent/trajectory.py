@@ -10,6 +10,7 @@ from PIL.Image import Image
 
 from toolshed.agent.messages import Message, Usage
 from toolshed.agent.pictures import same_picture
+from toolshed.agent.stored import store_message
 from toolshed.tool_result import CallInfo
 
 StopReason = Literal[
@@ -64,37 +65,29 @@ class Trajectory:
         """
         known = list(images)
         taken: set[int] = set()
-        prompt = [
-            {"role": message.role, "text": message.text, "images": _positions(message, known, taken)}
-            for message in self.messages[: self.prompt_length]
-        ]
+
+        def position(image: Image) -> int:
+            free = (index for index in range(len(known)) if index not in taken)
+            found = next((index for index in free if same_picture(known[index], image)), len(known))
+            if found == len(known):
+                known.append(image)
+            taken.add(found)
+            return found
+
+        # A record has stored messages in three lists, without the keys that their place there implies.
+        opening = [store_message(message, position) for message in self.messages[: self.prompt_length]]
         turns: list[dict[str, Any]] = []
         calls: list[dict[str, Any]] = []
         for message in (*self.messages[self.prompt_length :], *self.unanswered):
-            entry = {"text": message.text, "started_at": message.started_at, "ended_at": message.ended_at}
-            if message.call is None:
-                reasoning = {"reasoning": message.reasoning} if message.reasoning else {}
-                turns.append(entry | reasoning | {"model": self.model, "usage": asdict(message.usage)})
+            entry = store_message(message, position)
+            entry |= {"started_at": message.started_at, "ended_at": message.ended_at}
+            if entry.pop("role") == "tool":
+                entry.pop("served", None)
+                flat = entry.pop("call") | entry | asdict(message.info or CallInfo(attempts=0))
+                calls.append(flat | ({} if message.outcome == "fault" else {"turn": len(turns) - 1}))
             else:
-                calls.append(
-                    {"id": message.call.id, "name": message.call.name, "arguments": message.call.arguments}
-                    | ({} if message.outcome == "fault" else {"turn": len(turns) - 1})
-                    | {"outcome": message.outcome, **entry}
-                    | {"variables": list(message.variables), "images": _positions(message, known, taken)}
-                    | asdict(message.info or CallInfo(attempts=0))
-                )
+                unused = ("images", "calls", *(() if message.reasoning else ("reasoning",)))
+                kept = {key: value for key, value in entry.items() if key not in unused}
+                turns.append(kept | {"model": self.model, "usage": asdict(message.usage)})
         totals = {"stop_reason": self.stop_reason, "usage": asdict(self.usage)}
-        return {"images": known, "messages": prompt, "turns": turns, "calls": calls, **totals}
-
-
-def _positions(message: Message, known: list[Image], taken: set[int]) -> list[int]:
-    """Where the message's images are in `known`, which gains those that it lacks."""
-    positions = []
-    for image in message.images:
-        free = (index for index in range(len(known)) if index not in taken)
-        position = next((index for index in free if same_picture(known[index], image)), len(known))
-        if position == len(known):
-            known.append(image)
-        taken.add(position)
-        positions.append(position)
-    return positions
+        return {"images": known, "messages": opening, "turns": turns, "calls": calls, **totals}

@@ -1,10 +1,6 @@
 """Prompts for answering spatial questions in the think, call, answer layout that scoring reads."""
 
-from collections.abc import Sequence
-
 from toolshed.prompts.coordinate_conventions import COORDINATE_CONVENTIONS_PROMPT
-from toolshed.prompts.variables import variable_prompt_for
-from toolshed.sdk.spec import Schema
 
 SYSTEM_PROMPT = f"""\
 You answer questions about the layout of the scenes in images: where things are, how large and how far \
@@ -29,8 +25,3 @@ Pointing:
 all, then choose by the relation that the question gives.
 - For free space, choose a point on the supporting surface, clear of every object and of the surface's edge.
 - Left, right, in front and behind are as the camera sees them, unless the question names another view."""
-
-
-def system_prompt_for(schemas: Sequence[Schema], own: str | None = None) -> str:
-    """The text before the schemas, in training and evaluation alike: a row's own, or else Toolshed's."""
-    return own if own and own != SYSTEM_PROMPT else f"{SYSTEM_PROMPT}\n\n{variable_prompt_for(schemas)}"

@@ -71,7 +71,9 @@ def make_model(
     work = out / "warm-up"
     shutil.rmtree(work, ignore_errors=True)
 
-    def play(kind: str, count: int, policy: Provider, functions: list[str] | None) -> list[list[hermes.Turn]]:
+    def play(
+        kind: str, count: int, policy: Provider, functions: list[str] | None
+    ) -> list[list[hermes.ChatMessage]]:
         path = write_questions(out=work, kind=kind, split=f"warm-up-{kind}-{count}", count=count, seed=seed)
         return asyncio.run(_play(policy, toolkit, functions, system_prompt, path))
 
@@ -134,7 +136,7 @@ def save_random_model(out: Path, words: Sequence[str], seed: int, width: int, la
 
 async def _play(
     policy: Provider, toolkit: ToolkitClient, functions: list[str] | None, system: str, questions: Path
-) -> list[list[hermes.Turn]]:
+) -> list[list[hermes.ChatMessage]]:
     dialogues = []
     for question in Dataset(path=questions):
         images = [picture.load() for picture in question.pictures]
@@ -150,7 +152,7 @@ def _guess(rng: random.Random) -> str:
     return f"<answer>[({x}, {y})]</answer>"
 
 
-def _vocabulary(dialogues: Iterable[Sequence[hermes.Turn]]) -> list[str]:
+def _vocabulary(dialogues: Iterable[Sequence[hermes.ChatMessage]]) -> list[str]:
     words: set[str] = set()
     for turns in dialogues:
         for role, parts in turns:
@@ -160,7 +162,7 @@ def _vocabulary(dialogues: Iterable[Sequence[hermes.Turn]]) -> list[str]:
     return sorted(words)
 
 
-def _example(dialogue: Sequence[hermes.Turn]) -> Example:
+def _example(dialogue: Sequence[hermes.ChatMessage]) -> Example:
     (_, (system,)), *turns = dialogue
     images = [png(part) for _, parts in turns for part in parts if not isinstance(part, str)]
     conversation = [{"role": role, "content": marked_text(parts)} for role, parts in turns]

@@ -7,14 +7,15 @@ import itertools
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL.Image import Image
 
 from toolshed._util.event_loop import run_blocking
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
 from toolshed.runtime.episode.arguments import check_names, image_index, parse_arguments, takes_image_index
-from toolshed.runtime.episode.ordering import Turn, after, wait
+from toolshed.runtime.episode.ordering import OrderedCall, after, wait
+from toolshed.runtime.episode.protocol import ToolCaller
 from toolshed.runtime.episode.variables import Variables, loaded, references, with_base_names
 from toolshed.sdk.base import BaseTool
 from toolshed.sdk.invoke import invoke
@@ -22,9 +23,6 @@ from toolshed.sdk.names import spelled_like, underscored
 from toolshed.sdk.schema import describe
 from toolshed.sdk.spec import MethodSpec, Schema
 from toolshed.tool_result import CallInfo, Outcome, ToolResult
-
-if TYPE_CHECKING:
-    from toolshed.runtime.client import ToolkitClient
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class CallRecord:
 
 
 class Episode:
-    """One model's calls on one task, with the images and variables that they share.
+    """One model's calls on one question, with the images and variables that they share.
 
     Calls may be started together. The result is that of running them in the order of their starts, but
     each waits only for those whose variable or image it uses.
@@ -61,7 +59,7 @@ class Episode:
 
     def __init__(
         self,
-        toolkit: ToolkitClient | None,
+        toolkit: ToolCaller | None,
         images: Sequence[Image] | None = None,
         *,
         variables: Mapping[str, Any] | None = None,
@@ -79,15 +77,15 @@ class Episode:
         self.variables = Variables()
         self.calls: list[CallRecord] = []
         self._acted = False
-        self._makers: dict[int, Turn] = {}  # the calls that stored variables, by number
-        self._failed: list[Turn] = []  # and those that may have been meant to
+        self._makers: dict[int, OrderedCall] = {}  # the calls that stored variables, by number
+        self._failed: list[OrderedCall] = []  # the calls that can store variables, and failed
         self._local = {tool.get_name(): tool for tool in local_tools}
         self._specs = dict(toolkit.specs if toolkit else {})
         self._specs |= {name: describe(tool) for name, tool in self._local.items()}
         self._images: list[Any] = list(images or ())  # each an image, or the handle of a tool's
         self._packed: dict[int, Any] = {}
         self._returned: dict[int, tuple[ToolResult, int]] = {}
-        self._open: list[Turn] = []
+        self._open: list[OrderedCall] = []
         self._numbers = itertools.count()
         self._closed = False
         for name, value in (variables or {}).items():
@@ -114,7 +112,7 @@ class Episode:
     @property
     def had_side_effects(self) -> bool:
         """Whether a call may have changed the outside world, so that the sample must not be run again."""
-        return self._acted or any(turn.acting for turn in list(self._open))
+        return self._acted or any(call.acting for call in list(self._open))
 
     @had_side_effects.setter
     def had_side_effects(self, acted: bool) -> None:
@@ -159,29 +157,29 @@ class Episode:
         if self._closed:
             raise ToolshedError("This episode is closed. Make its calls inside its `with` block.")
         started_at = time.time()
-        turn, earlier = Turn(next(self._numbers)), list(self._open)
-        self._open.append(turn)
+        call, earlier = OrderedCall(next(self._numbers)), list(self._open)
+        self._open.append(call)
         try:
             try:
                 name, tool, method = self._function(name)
-                turn.name, turn.stores = name, method.stores
-                turn.acts_on = tool if method.side_effects and self._specs[tool].exclusive else None
+                call.name, call.stores = name, method.stores
+                call.acts_on = tool if method.side_effects and self._specs[tool].exclusive else None
                 arguments = parse_arguments(arguments)
-                turn.arguments = arguments
-                result = await self._answer(tool, method, arguments, turn, earlier)
+                call.arguments = arguments
+                result = await self._answer(tool, method, arguments, call, earlier)
             except BadCall as error:
                 result = ToolResult(text=str(error), outcome="bad_call")
             except ToolFault as error:
                 result = ToolResult(text=str(error), outcome="fault")
-            turn.outcome = result.outcome
+            call.outcome = result.outcome
             if result.outcome != "fault":
-                await self._keep(result, turn, earlier)
+                await self._keep(result, call, earlier)
         finally:
-            self._open.remove(turn)
-            if turn.outcome != "ok" and turn.stores:
-                self._failed.append(turn)
-            turn.end()
-        record = name, arguments, result.outcome, result.text, turn.variables, turn.images, result.info
+            self._open.remove(call)
+            if call.outcome != "ok" and call.stores:
+                self._failed.append(call)
+            call.end()
+        record = name, arguments, result.outcome, result.text, call.variables, call.images, result.info
         self.calls.append(CallRecord(*record, started_at, time.time()))
         if result.outcome == "fault":
             raise ToolFault(result.text)
@@ -203,7 +201,12 @@ class Episode:
         raise BadCall(unknown("tool", given, [spelled_like(name, str(given)) for name in functions]))
 
     async def _answer(
-        self, tool: str, method: MethodSpec, written: dict[str, Any], turn: Turn, earlier: list[Turn]
+        self,
+        tool: str,
+        method: MethodSpec,
+        written: dict[str, Any],
+        call: OrderedCall,
+        earlier: list[OrderedCall],
     ) -> ToolResult:
         arguments = check_names(method, written)
         # A tool that is given all variables, as the code executor is, reads the `$` in its own text.
@@ -219,32 +222,32 @@ class Episode:
         await after([other for other in earlier if other.may_store(names)], "stored")
         if not method.pure:  # a robot's camera must not overtake its motions either
             await after([other for other in earlier if other.acts_on == tool], "ended")
-        if turn.acts_on:
-            self._refuse_outdated(used, turn)
+        if call.acts_on:
+            self._refuse_outdated(used, call)
         if in_text:
-            arguments = await asyncio.to_thread(self.variables.resolve, arguments, turn.number)
+            arguments = await asyncio.to_thread(self.variables.resolve, arguments, call.number)
         elif self.enable_variables:
-            arguments = self.variables.resolve(arguments, turn.number)
+            arguments = self.variables.resolve(arguments, call.number)
         if index is not None:
             arguments["image"] = await self._image(index, remote=tool not in self._local)
         elif takes_image_index(method) and "image" in method.required:
             self._check_image(arguments["image"])
-        arguments |= verbatim | self._hidden_arguments(method, turn)
-        turn.acting = method.side_effects
+        arguments |= verbatim | self._hidden_arguments(method, call)
+        call.acting = method.side_effects
         try:
             result = await self._run(tool, method, arguments)
             if result.outcome == "bad_call" or result.side_effects is not None:
-                turn.acting = bool(result.side_effects)
+                call.acting = bool(result.side_effects)
             return result
         finally:
-            self._acted |= turn.acting
+            self._acted |= call.acting
 
-    def _refuse_outdated(self, names: set[str], turn: Turn) -> None:
+    def _refuse_outdated(self, names: set[str], call: OrderedCall) -> None:
         """A robot must not move to an old pose because the call that was to plan a new one failed."""
         for name in names:
-            made = self.variables.stored_by(name, turn.number)
+            made = self.variables.stored_by(name, call.number)
             since = [
-                other for other in self._failed if made is not None and made < other.number < turn.number
+                other for other in self._failed if made is not None and made < other.number < call.number
             ]
             if any(other.was_to_renew(name, self._makers.get(made or 0)) for other in since):
                 raise BadCall(
@@ -252,12 +255,12 @@ class Episode:
                     f"again, or name an earlier value, such as ${name}_1."
                 )
 
-    def _hidden_arguments(self, method: MethodSpec, turn: Turn) -> dict[str, Any]:
+    def _hidden_arguments(self, method: MethodSpec, call: OrderedCall) -> dict[str, Any]:
         wanted = [name for name in method.names if name.startswith("_")]
         if not wanted:
             return {}
         offered = self.context | {
-            "_variables": self.variables.handles(turn.number),
+            "_variables": self.variables.handles(call.number),
             "_images": list(self._images),
             "_allowed": None if self.allowed is None else sorted(self.allowed),
             "_context": self.context,
@@ -296,24 +299,24 @@ class Episode:
         except (Exception, SystemExit) as error:
             return ToolResult(text=f"{type(error).__name__}: {error}", outcome="fault")
 
-    async def _keep(self, result: ToolResult, turn: Turn, earlier: list[Turn]) -> None:
+    async def _keep(self, result: ToolResult, call: OrderedCall, earlier: list[OrderedCall]) -> None:
         """Take in a result's variables and images, in the order of the calls, and finish its text."""
         variables, images = result.outputs()
         variables = variables if self.enable_variables else {}
         await wait(other.stored for other in earlier if other.may_store(variables))
         if self._closed:
             return
-        renamed = [self.variables.store(name, value, turn.number) for name, value in variables.items()]
-        turn.variables = list(variables)
+        renamed = [self.variables.store(name, value, call.number) for name, value in variables.items()]
+        call.variables = list(variables)
         if variables:
-            self._makers[turn.number] = turn
-        turn.stored.set_result(None)
+            self._makers[call.number] = call
+        call.stored.set_result(None)
         if images:
             await wait(other.ended for other in earlier)
             for position, image in enumerate(() if self._closed else images):
-                turn.images.append(self.add_image(image))
-                self._returned[turn.images[-1]] = result, position
-            result.text += f"\nReturned as image_index {', '.join(map(str, turn.images))}."
+                call.images.append(self.add_image(image))
+                self._returned[call.images[-1]] = result, position
+            result.text += f"\nReturned as image_index {', '.join(map(str, call.images))}."
         if kept := ", ".join(f"${name}" for name in renamed if name):
             result.text += f"\nEarlier values remain as {kept}."
         limit = self.max_reply_chars

@@ -14,7 +14,7 @@ from toolshed.tool_result import Outcome
 
 
 @dataclass(eq=False)
-class Turn:
+class OrderedCall:
     """A call's place in the order in which the model wrote its calls."""
 
     number: int
@@ -26,13 +26,13 @@ class Turn:
     outcome: Outcome = "fault"  # until it is known
     variables: list[str] = field(default_factory=list)
     images: list[int] = field(default_factory=list)
-    stored: Future[None] = field(default_factory=Future)  # its variables are in
-    ended: Future[None] = field(default_factory=Future)  # and so are its images
+    stored: Future[None] = field(default_factory=Future)  # done once its variables are stored
+    ended: Future[None] = field(default_factory=Future)  # done once its images are added too
 
     def may_store(self, names: Iterable[str]) -> bool:
         return any(fnmatchcase(name, pattern) for name in names for pattern in self.stores)
 
-    def was_to_renew(self, variable: str, maker: Turn | None) -> bool:
+    def was_to_renew(self, variable: str, maker: OrderedCall | None) -> bool:
         """Whether this call was meant to store the variable that `maker` stored.
 
         A pattern such as `*_detections` does not say which variable, so then the call must be the same.
@@ -54,7 +54,7 @@ def _texts(arguments: Any) -> list[str]:
     return sorted(value for value in values if isinstance(value, str))
 
 
-async def after(needed: list[Turn], step: Literal["stored", "ended"]) -> None:
+async def after(needed: list[OrderedCall], step: Literal["stored", "ended"]) -> None:
     """Wait for the calls that this one builds on. Their fault is its fault too."""
     await wait(getattr(other, step) for other in needed)
     if any(other.outcome == "fault" for other in needed):

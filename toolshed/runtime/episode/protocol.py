@@ -1,10 +1,11 @@
-"""What the turn loop needs of an episode."""
+"""What the turn loop needs of an episode, and what an episode needs of a toolkit."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
-from toolshed.sdk.spec import Schema
+from toolshed.sdk.spec import Schema, ToolSpec
 from toolshed.tool_result import ToolResult
 
 
@@ -25,3 +26,12 @@ class EpisodeLike(Protocol):
     async def acall(self, name: str, arguments: Any = None) -> ToolResult: ...
 
     def close(self) -> None: ...
+
+
+class ToolCaller(Protocol):
+    """The part of `ToolkitClient` through which an episode reaches the pools."""
+
+    @property
+    def specs(self) -> Mapping[str, ToolSpec]: ...
+
+    async def acall_tool(self, tool_name: str, method_name: str, /, **kwargs: Any) -> ToolResult: ...

@@ -28,10 +28,10 @@ class Variables(Mapping[str, Any]):
     def __init__(self) -> None:
         self._history: dict[str, list[tuple[int, Any]]] = {}
 
-    def store(self, name: str, value: Any, turn: int) -> str | None:
-        """Keep a value or its handle, and return the name that the one it replaces now goes by."""
+    def store(self, name: str, value: Any, number: int) -> str | None:
+        """Keep a value or its handle for the call `number`. Returns the replaced value's new name."""
         history = self._history.setdefault(name, [])
-        history.append((turn, value))
+        history.append((number, value))
         return f"{name}_{len(history) - 1}" if len(history) > 1 else None
 
     def clear(self) -> None:
@@ -39,17 +39,17 @@ class Variables(Mapping[str, Any]):
 
     def handle(self, name: str, before: float = math.inf) -> Any:
         """A variable without loading it, as the call numbered `before` sees it."""
-        if values := [value for turn, value in self._history.get(name, ()) if turn < before]:
+        if values := [value for number, value in self._history.get(name, ()) if number < before]:
             return values[-1]
         if match := _NUMBERED.fullmatch(name):
-            for turn, value in self._history.get(match[1], [])[int(match[2]) - 1 :][:1]:
-                if turn < before:
+            for number, value in self._history.get(match[1], [])[int(match[2]) - 1 :][:1]:
+                if number < before:
                     return value
         raise KeyError(name)
 
     def stored_by(self, name: str, before: float) -> int | None:
         """The number of the call that stored what `name` means, if it means a latest value."""
-        return max((turn for turn, _ in self._history.get(name, ()) if turn < before), default=None)
+        return max((number for number, _ in self._history.get(name, ()) if number < before), default=None)
 
     def handles(self, before: float = math.inf) -> dict[str, Any]:
         return {name: self.handle(name, before) for name in self if self._has(name, before)}

@@ -17,12 +17,14 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from toolshed._util.home import home
+from toolshed.agent.checkpoint import conversation_prompt
 from toolshed.agent.messages import Message
+from toolshed.agent.stored import store_message
 from toolshed.errors import InputError
 from toolshed.runtime.episode.variables import loaded
-from toolshed.web.chat.folder import ChatFolder, Conversation, message_entry, sharegpt_zip
+from toolshed.web.chat.folder import ChatFolder, Conversation, sharegpt_zip
 from toolshed.web.chat.models import ModelChoice, Models
-from toolshed.web.chat.session import SYSTEM_PROMPT, Chat
+from toolshed.web.chat.session import CHAT_PROMPT, Chat
 from toolshed.web.previews import Preview, preview
 from toolshed.web.responses import Json, json_lines
 from toolshed.web.site import Site
@@ -37,8 +39,8 @@ class Question(BaseModel):
     text: str = ""
     images: list[str] = Field([], max_length=MAX_IMAGES)
     model: ModelChoice
-    system: str = SYSTEM_PROMPT
-    max_turns: int = Field(12, ge=1, le=100)
+    system: str | None = None
+    max_turns: int | None = Field(None, ge=1, le=100)
 
 
 class Chats:
@@ -102,7 +104,9 @@ def router(site: Site) -> APIRouter:
 
     @routes.get("/options")
     def options() -> Json:
-        return Json({"providers": models.offers(), "system": SYSTEM_PROMPT, "max_images": MAX_IMAGES})
+        return Json(
+            {"providers": models.offers(), "system": CHAT_PROMPT.system_prompt, "max_images": MAX_IMAGES}
+        )
 
     @routes.get("/saved")
     def saved() -> Json:
@@ -113,12 +117,17 @@ def router(site: Site) -> APIRouter:
         images = [site.images.get(key) for key in question.images]
         in_use = [chat.provider for chat in chats.open.values()]
         provider = await asyncio.to_thread(models.provider, question.model, in_use)
+        prompt = await asyncio.to_thread(conversation_prompt, provider, CHAT_PROMPT)
+        if question.system is not None:
+            prompt = prompt.changed(system_prompt=question.system.strip(), explain_variables=True)
+        if question.max_turns is not None:
+            prompt = prompt.changed(limits={"max_turns": question.max_turns})
         if question.chat is None:
             name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
             chat = chats.create(ChatFolder(chats.root / name), Conversation())
         else:
             chat = await chats.get(question.chat)
-        chat.ask(provider, question.text, images, question.system, question.max_turns)
+        chat.ask(provider, question.text, images, prompt)
         chats.keep(chat)
         return Json({"id": chat.folder.path.name})
 
@@ -160,7 +169,7 @@ async def _updates(chat: Chat, start: int, site: Site) -> AsyncIterator[dict[str
             if id(handle) not in previews:
                 previews[id(handle)] = handle, _preview(handle, site)
         return {
-            "messages": [message_entry(message, site.images.put) for message in messages],
+            "messages": [store_message(message, site.images.put) for message in messages],
             "variables": [{"name": name, **previews[id(handle)][1]} for name, handle in handles.items()],
         }
 

@@ -9,15 +9,16 @@ from __future__ import annotations
 import io
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from PIL.Image import Image
 
-from toolshed._util.files import inside, plain, read_json, replacing, to_json
-from toolshed.agent.messages import Message, Role, ToolCall
+from toolshed._util.files import inside, read_json, replacing, to_json
+from toolshed.agent.messages import Message
+from toolshed.agent.stored import load_message, store_message
 from toolshed.datasets.sharegpt import write_sharegpt
 from toolshed.errors import InputError
 from toolshed.formats import build_training_example
@@ -25,7 +26,6 @@ from toolshed.images import to_rgb
 from toolshed.records import Blobs
 from toolshed.runtime.episode.variables import loaded
 from toolshed.sdk.spec import Schema
-from toolshed.tool_result import CallInfo
 from toolshed.web.chat.values import Values
 
 FORMAT_VERSION = 1
@@ -81,7 +81,7 @@ class ChatFolder:
                 model=str(document["model"]),
                 system=str(document["system"]),
                 tools=document["tools"],
-                messages=[_message(entry, load) for entry in document["messages"]],
+                messages=[load_message(entry, load) for entry in document["messages"]],
                 images=[load(image) for image in document["images"]],
                 variables={name: list(map(load, values)) for name, values in document["variables"].items()},
                 unsaved=list(map(str, document["unsaved"])),
@@ -122,7 +122,7 @@ class ChatFolder:
         document = {
             "format_version": FORMAT_VERSION,
             **{key: getattr(conversation, key) for key in ("title", "model", "system", "tools")},
-            "messages": [message_entry(message, save) for message in conversation.messages],
+            "messages": [store_message(message, save) for message in conversation.messages],
             "images": list(map(save, conversation.images)),
             "variables": variables,
             "unsaved": sorted(unsaved),
@@ -157,38 +157,3 @@ def _zipped(folder: Path, name: str) -> bytes:
             member = str(path.relative_to(folder))
             archive.write(inside(folder, member), f"{name}/{member}")
     return file.getvalue()
-
-
-def message_entry(message: Message, image: Callable[[Image], Any]) -> dict[str, Any]:
-    """A message as the file holds it, and as the page gets it."""
-    entry: dict[str, Any] = {"role": message.role, "text": message.text}
-    entry["images"] = list(map(image, message.images))
-    if message.role == "assistant":
-        entry |= {"reasoning": message.reasoning, "calls": list(map(_call_entry, message.tool_calls))}
-    if message.call is not None:
-        entry |= {"call": _call_entry(message.call), "outcome": message.outcome}
-        entry["variables"] = list(message.variables)
-    if message.info is not None:
-        entry["served"] = {key: getattr(message.info, key) for key in ("queue_s", "run_s", "source")}
-    return entry
-
-
-def _call_entry(call: ToolCall) -> dict[str, Any]:
-    return {"id": call.id, "name": call.name, "arguments": plain(call.arguments)}
-
-
-def _message(entry: dict[str, Any], image: Callable[[Any], Image]) -> Message:
-    def call(saved: dict[str, Any]) -> ToolCall:
-        return ToolCall(str(saved["name"]), saved["arguments"], str(saved["id"]))
-
-    if entry["role"] not in get_args(Role):
-        raise ValueError("a message has an unknown role")
-    message = Message(entry["role"], entry["text"], list(map(image, entry["images"])))
-    if message.role == "assistant":
-        message.reasoning, message.tool_calls = str(entry["reasoning"]), list(map(call, entry["calls"]))
-    if message.role == "tool":
-        message.call, message.outcome = call(entry["call"]), entry["outcome"]
-        message.variables = tuple(entry["variables"])
-    if served := entry.get("served"):
-        message.info = CallInfo(served["queue_s"], served["run_s"], served["source"])
-    return message

@@ -1,9 +1,8 @@
-"""One open conversation. A turn runs by itself, so a reload or a broken tunnel loses nothing."""
+"""One open conversation. An answer runs by itself, so a reload or a broken tunnel loses nothing."""
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import itertools
 import logging
 import math
@@ -13,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 from PIL.Image import Image
 
 from toolshed.agent.messages import Message, valid_text
+from toolshed.agent.prompt import CONVERSATION, PromptSpec
 from toolshed.agent.providers import Provider, ProviderFault
-from toolshed.agent.rollout import Rollout
-from toolshed.agent.tool_agent import SESSION_LIMITS
+from toolshed.agent.rollout import Rollout, answered_part
 from toolshed.errors import ConfigError, ToolshedError
 from toolshed.prompts import COORDINATE_CONVENTIONS_PROMPT
-from toolshed.prompts.variables import variable_prompt_for
 from toolshed.runtime.episode.episode import Episode
 from toolshed.web.chat.folder import ChatFolder, Conversation
 from toolshed.web.responses import explain
@@ -28,15 +26,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-SYSTEM_PROMPT = f"""\
+_SYSTEM_PROMPT = f"""\
 You help with questions about images and the scenes in them. Where a tool can measure something, measure it \
 instead of estimating it, and check what the tool returns against the image. Answer briefly.
 
 {COORDINATE_CONVENTIONS_PROMPT}"""
+#: For a model that has no `toolshed.json`.
+CHAT_PROMPT = CONVERSATION.changed(system_prompt=_SYSTEM_PROMPT, limits={"max_turns": 12})
 
 _ENDINGS = {
     "max_turns": "The model has used its turns for this message.",
     "max_tokens": "The reply was cut off at the model's limit of tokens.",
+    "max_total_tokens": "The model has used its tokens for this message.",
     "max_total_pixels": "The conversation holds more images than the model may see. Start a new one.",
     "context_full": "The conversation no longer fits the model's context. Start a new one.",
     "refusal": "The model refused to go on.",
@@ -47,8 +48,8 @@ class Chat:
     """Use it on the server's loop only.
 
     Attributes:
-        provider: The model that is answering, or None between turns.
-        ending: How the last turn ended, if not with an answer: its `text`, and whether it `is_error`.
+        provider: The model that is answering, or None between answers.
+        ending: Why the model last stopped, if it had not answered: its `text`, and whether it `is_error`.
         changed: Set, and replaced, whenever there is something new to show.
     """
 
@@ -62,13 +63,11 @@ class Chat:
         self.provider: Provider | None = None
         self.ending: dict[str, Any] | None = None
         self.changed = asyncio.Event()
-        self._turn: asyncio.Task[None] | None = None
+        self._answering: asyncio.Task[None] | None = None
         self._rollout: asyncio.Task[Any] | None = None
         self._is_stopped = False
 
-    def ask(
-        self, provider: Provider, text: str, images: Sequence[Image], system: str, max_turns: int
-    ) -> None:
+    def ask(self, provider: Provider, text: str, images: Sequence[Image], prompt: PromptSpec) -> None:
         """Add a message and start the answer. With neither text nor images, carry on from the last one."""
         said = self.conversation
         if self.provider is not None:
@@ -82,18 +81,18 @@ class Chat:
         elif not self.awaits_answer():
             raise ConfigError("There is nothing to answer. Write a message first.")
         said.tools = self.episode.schemas()
-        said.system = "\n\n".join(filter(None, [system.strip(), variable_prompt_for(said.tools)]))
+        said.system = prompt.system_text(said.tools)
         self.provider, self.ending, self._is_stopped = provider, None, False
-        self._turn = asyncio.create_task(self._answer(provider, max_turns))
+        self._answering = asyncio.create_task(self._answer(provider, prompt))
         self._announce()
 
     async def stop(self) -> None:
-        """End the turn, and return once it is saved."""
+        """Stop the model, and return once the conversation is saved."""
         self._is_stopped = True
         if self._rollout is not None:
             self._rollout.cancel()
-        if self._turn is not None:
-            await asyncio.wait([self._turn])
+        if self._answering is not None:
+            await asyncio.wait([self._answering])
 
     def awaits_answer(self) -> bool:
         return self.history()[-1].role in ("user", "tool")
@@ -102,33 +101,25 @@ class Chat:
         """The messages as a model gets them: replies in their calls' order, and no call that faulted."""
         messages, history = self.conversation.messages, [Message("system", self.conversation.system)]
         for position, message in enumerate(messages):
-            if message.tool_calls:
+            if message.role != "tool":
                 replies = itertools.takewhile(lambda later: later.role == "tool", messages[position + 1 :])
-                answers = {each.call.id: each for each in replies if each.call and each.outcome != "fault"}
-                if len(answers) < len(message.tool_calls):  # the fault may be what made a call bad
-                    answers = {key: each for key, each in answers.items() if each.outcome != "bad_call"}
-                    calls = [call for call in message.tool_calls if call.id in answers]
-                    message = dataclasses.replace(message, tool_calls=calls, native=None)
-                history += [message, *(answers[call.id] for call in message.tool_calls)] if answers else []
-            elif message.role != "tool":
-                history.append(message)
+                history += answered_part(message, list(replies))
         return history
 
-    async def _answer(self, provider: Provider, max_turns: int) -> None:
-        limits = dataclasses.replace(SESSION_LIMITS, max_turns=max_turns)
-        rollout = Rollout(provider, self.episode, self.history(), limits, on_message=self._add)
+    async def _answer(self, provider: Provider, prompt: PromptSpec) -> None:
+        rollout = Rollout(self.episode, self.history(), prompt, on_message=self._add)
         try:
             await self._save(provider)
             if self._is_stopped:
                 raise asyncio.CancelledError
-            self._rollout = asyncio.create_task(rollout.run())
+            self._rollout = asyncio.create_task(rollout.run(provider))
             if text := _ENDINGS.get((await self._rollout).stop_reason):
                 self.ending = {"text": text, "is_error": False}
         except asyncio.CancelledError:
             self.ending = {"text": "Stopped.", "is_error": False}
         except Exception as error:
             if not isinstance(error, ToolshedError):
-                log.exception("A turn of the chat failed")
+                log.exception("An answer in the chat failed")
             advice = "\nCheck that the model's server runs, and its address in the settings."
             self.ending = {
                 "text": explain(error) + advice * isinstance(error, ProviderFault),
