@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolshed._util.files import plain, write_json
 from toolshed.errors import ConfigError
@@ -22,7 +22,12 @@ from ._settings import Settings
 from ._tools import Tools
 
 log = logging.getLogger(__name__)
-_ELECTION_EVERY_S = 30.0
+_LOCK_RETRY_S = 30.0
+
+
+class _Sending(NamedTuple):
+    lock: FolderLock
+    tracer: Tracer
 
 
 class Recording:
@@ -31,13 +36,14 @@ class Recording:
     def __init__(self, settings: Settings, tools: Tools) -> None:
         assert settings.out is not None
         self._run = RunFolder(settings.out.expanduser().absolute())
-        self._tracing, self._config = settings.tracing, plain(settings.model_dump())
+        self._tracing, self._config = settings.tracing, plain(redact(settings.model_dump()))
         info = {"pipeline": "rollouts", "settings": {"pipeline": "rollouts"}, "schemas": tools.schemas}
         info |= {"schema_hash": schema_hash(tools.schemas), "tools": redact(tools.toolkit.versions())}
+        info["prompt"] = settings.changed().model_dump(mode="json")
         self._writer = SharedWriter(self._run, self._config, info)
-        self._leading: tuple[FolderLock, Tracer] | None = None
-        self._electing = threading.Lock()
-        self._next_election = 0.0
+        self._sending: _Sending | None = None
+        self._locking = threading.Lock()
+        self._next_try = 0.0
         self._written = 0
         atexit.register(self.close)
 
@@ -50,29 +56,31 @@ class Recording:
             log.warning("The rollout %s is not recorded in %s: %s", name, self._run.path, error)
             return
         self._written += 1
-        if self._leading:
-            self._leading[1].record(record)
+        if self._sending:
+            self._sending.tracer.record(record)
         elif self._tracing.backends:
-            self._stand_for_election()
+            self._try_to_send()
 
     def close(self) -> None:
         if self._written and self._run.exists():
             self._written = 0
             write_json(self._run.path / "summary.json", summarize(self._run))
-        with self._electing:
-            leading, self._leading, self._next_election = self._leading, None, 0.0
-        if leading:
-            leading[1].finish()
-            leading[0].release()
+        with self._locking:
+            sending, self._sending, self._next_try = self._sending, None, 0.0
+        if sending:
+            sending.tracer.finish()
+            sending.lock.release()
 
-    def _stand_for_election(self) -> None:
-        if time.monotonic() < self._next_election or not self._electing.acquire(blocking=False):
+    def _try_to_send(self) -> None:
+        if time.monotonic() < self._next_try or not self._locking.acquire(blocking=False):
             return
         try:
-            self._next_election = time.monotonic() + _ELECTION_EVERY_S
+            self._next_try = time.monotonic() + _LOCK_RETRY_S
             (folder := self._run.path / "tracing").mkdir(exist_ok=True)
-            self._leading = FolderLock(folder), open_tracer(self._tracing, self._run.path, self._config)
-        except (ConfigError, OSError):  # another process leads
+            self._sending = _Sending(
+                FolderLock(folder), open_tracer(self._tracing, self._run.path, self._config)
+            )
+        except (ConfigError, OSError):  # another process holds the lock
             pass
         finally:
-            self._electing.release()
+            self._locking.release()
