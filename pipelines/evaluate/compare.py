@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolshed.errors import InputError
@@ -15,8 +15,9 @@ from toolshed.scoring import VARIANTS, estimate_difference, estimate_mean
 from ..runner.progress import printable
 from .display import interval, print_tables, terminal
 from .lines import Line, lines_of
-from .marking import Marked, gather, open_eval_run
+from .marking import Marked, gather, open_eval_run, scoring_differences
 from .results import scaled
+from .scoring_warnings import is_outdated
 
 
 def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str, Any]:
@@ -38,6 +39,7 @@ def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str,
         "b": str(b.path),
         "variant": variant,
         "incomplete": [str(run.path) for run in (a, b) if not (run.summary() or {}).get("complete")],
+        "notes": list(_notes(a, b)),
         "paired": len(pairs),
         "only_a": len(first) - len(pairs),
         "only_b": len(second) - len(pairs),
@@ -48,6 +50,21 @@ def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str,
             for key, change in flips.items()
         ],
     }
+
+
+def _notes(a: RunFolder, b: RunFolder) -> Iterator[str]:
+    """Differences that come from the scoring, and not from the models."""
+    first, second = (next(record for record in run.records() if record["status"] == "ok") for run in (a, b))
+    if is_outdated(first) != is_outdated(second):
+        older = a if is_outdated(first) else b
+        yield f"An earlier version of Toolshed scored {older.path}. Run `toolshed score` on it first."
+    elif changed := scoring_differences(
+        first["input"].get("scoring", {}), second["input"].get("scoring", {})
+    ):
+        yield f"The two runs were not scored alike; these differ: {', '.join(changed)}."
+    for run in (a, b):
+        if count := (run.summary() or {}).get("health", {}).get("doubtful_units"):
+            yield f"Answers in a doubtful unit in {run.path}: {count:,}. See the notes in its report."
 
 
 def _pair(first: Mapping[str, Marked], second: Mapping[str, Marked]) -> dict[str, str]:
@@ -78,7 +95,7 @@ def _answers(run: RunFolder, ids: set[str]) -> dict[str, tuple[str, str]]:
     for record in run.sorted_records():
         asked = record["input"]
         if record["status"] == "ok" and asked["question_id"] in ids and asked["question_id"] not in found:
-            truth = "a mask" if asked["task"] == "point_in_mask" else asked["ground_truth"]
+            truth = "a mask" if asked["task"] == "point_in_mask" else str(asked["ground_truth"])
             found[asked["question_id"]] = truth[:500], record["output"]["answer"][:500]
     return found
 
@@ -88,6 +105,8 @@ def _print(result: Mapping[str, Any], flips_shown: int) -> None:
     console.print(printable(f"A: {result['a']}"), printable(f"B: {result['b']}"), sep="\n", soft_wrap=True)
     for path in result["incomplete"]:
         console.print(printable(f"INCOMPLETE: {path} leaves samples out."), style="bold red", soft_wrap=True)
+    for note in result["notes"]:
+        console.print(printable(note), style="yellow", soft_wrap=True)
     only = f"; {result['only_a']:,} only in A and {result['only_b']:,} only in B are left out"
     console.print(
         f"{result['paired']:,} questions in both{only if result['only_a'] + result['only_b'] else ''}."

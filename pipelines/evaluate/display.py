@@ -25,12 +25,14 @@ _HEALTH: list[tuple[str, str, Tone, bool]] = [
     ("not_run", "Not run", "bad", False),
     ("rerun", "Rerun after a fault", "", False),
     ("unreadable", "Unreadable answers", "warn", True),
+    ("doubtful_units", "Answers in a doubtful unit", "warn", False),
     ("turn_limits", "Turn limits", "warn", True),
     ("cut_off", "Token or pixel limits", "warn", False),
     ("refusals", "Refusals", "warn", False),
     ("replayed_calls", "Replayed calls", "", False),
 ]
 _MAX_FUNCTIONS = 30  # a model can invent any number of names
+_MAX_METRICS = 40
 
 
 def health(summary: Mapping[str, Any]) -> list[Stat]:
@@ -39,7 +41,7 @@ def health(summary: Mapping[str, Any]) -> list[Stat]:
     return [Stat("Scored", scored, "good" if summary["complete"] else "bad")] + [
         Stat(label, f"{counts[key]:,}", tone if counts[key] else "")
         for key, label, tone, always in _HEALTH
-        if always or counts[key]
+        if always or counts.get(key)
     ]
 
 
@@ -56,6 +58,13 @@ def tables(summary: Mapping[str, Any]) -> list[Table]:
         found.append(Table("Tool outcomes", ["Function", *outcomes], rows))
     if summary["table"]:
         found.append(_scores(summary))
+    if metrics := summary.get("metrics"):
+        rows = [
+            [one["name"][:80], f"{one['n']:,}", f"{one['value']:.4g}", _plain_interval(one)]
+            for one in metrics[:_MAX_METRICS]
+        ]
+        more = f"{len(metrics) - len(rows):,} more are in summary.json." if len(metrics) > len(rows) else ""
+        found.append(Table("The scorer's other metrics", ["", "n", "Mean", "95% interval"], rows, more))
     if repeats := summary["repeats"]:
         entries = {f"pass@{entry['k']}": entry for entry in repeats["pass_at"]}
         entries["Groups with equal rewards"] = repeats["equal_rewards"]
@@ -107,6 +116,10 @@ def print_tables(console: Console, shown: Iterable[Table]) -> None:
         console.print(grid)
         if table.note:
             console.print(table.note, style="dim")
+
+
+def _plain_interval(entry: Mapping[str, Any]) -> str:
+    return "" if entry["low"] is None else f"{entry['low']:.4g} to {entry['high']:.4g}"
 
 
 def _scores(summary: Mapping[str, Any]) -> Table:

@@ -1,10 +1,12 @@
-"""The lines of the results table: the paper's, and one for each type of question in other data."""
+"""The lines of the results table: the paper's, other benchmarks' own, and one for each type of question."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from toolshed.datasets import BENCHMARKS
 
 from .marking import Marked
 
@@ -47,7 +49,7 @@ _PAPER: list[tuple[str, tuple[str, ...], str | None, str, float | None]] = [
 
 
 def lines_of(questions: Mapping[str, Marked]) -> list[Line]:
-    """The lines that these questions fill. The last is over all of them."""
+    """The lines that these questions fill. The last is the run's headline figure."""
     by_benchmark: dict[str, list[str]] = defaultdict(list)
     for key, one in questions.items():
         by_benchmark[one.benchmark].append(key)
@@ -56,8 +58,42 @@ def lines_of(questions: Mapping[str, Marked]) -> list[Line]:
         prefix = f"{benchmark}: " if len(by_benchmark) > 1 else ""
         lines += _type_lines(questions, by_benchmark[benchmark], prefix)
         if prefix:
-            lines.append(Line(benchmark, by_benchmark[benchmark]))
-    return [*lines, Line(OVERALL, list(questions))] if questions else []
+            lines.append(
+                _own_figure(questions, [benchmark], benchmark) or Line(benchmark, by_benchmark[benchmark])
+            )
+    if not questions:
+        return []
+    families = {
+        benchmark.partition("_")[0] for benchmark in by_benchmark
+    }  # spbench_si and spbench_mv are one
+    name = next(iter(families if len(by_benchmark) > 1 else by_benchmark))
+    if len(families) == 1 and (headline := _own_figure(questions, list(by_benchmark), name)):
+        return [*lines, Line(OVERALL, list(questions), detail=True), headline]
+    return [*lines, Line(OVERALL, list(questions))]
+
+
+def _own_figure(questions: Mapping[str, Marked], benchmarks: list[str], name: str) -> Line | None:
+    """The figure that these benchmarks' own code reports, where that is not the mean over all questions."""
+    known = [BENCHMARKS[key] for key in benchmarks if key in BENCHMARKS]
+    if len(known) < len(benchmarks) or not all(
+        getattr(one, "mean_of_types", 0) or getattr(one, "uncounted_types", 0) for one in known
+    ):
+        return None
+    counted = {
+        key: one
+        for key, one in questions.items()
+        if one.benchmark in benchmarks and one.type not in BENCHMARKS[one.benchmark].uncounted_types
+    }
+    if not counted:
+        return None
+    if not known[0].mean_of_types:
+        return Line(f"{name} (without {', '.join(known[0].uncounted_types)})", list(counted))
+    sizes = Counter((one.benchmark, one.type) for one in counted.values())
+    types = Counter(benchmark for benchmark, _ in sizes)
+    weights = [1 / sizes[one.benchmark, one.type] / types[one.benchmark] for one in counted.values()]
+    return Line(
+        f"{name} (mean of {'types' if len(benchmarks) == 1 else 'sets'})", list(counted), weights=weights
+    )
 
 
 def _paper_lines(questions: Mapping[str, Marked], by_benchmark: Mapping[str, list[str]]) -> Iterator[Line]:
@@ -81,5 +117,8 @@ def _type_lines(questions: Mapping[str, Marked], ids: list[str], prefix: str) ->
             yield Line(f"{name} MACE", members, detail=bool(prefix))
             yield Line(f"{name} SR", members, "passed", detail=True)
             yield Line(f"{name} NCE (lower is better)", members, "nce", detail=True)
+        elif tasks == {"number"}:
+            yield Line(f"{name} MRA", members, detail=bool(prefix))
+            yield Line(f"{name} within tolerance", members, "passed", detail=True)
         else:
             yield Line(f"{name} IoU" if tasks <= {"pose", "boxes"} else name, members, detail=bool(prefix))

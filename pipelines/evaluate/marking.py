@@ -1,52 +1,61 @@
-"""Score a record, and gather a run's scores by question."""
+"""Gather a run's scores by question."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from toolshed.errors import InputError
+from toolshed.errors import ConfigError, InputError
+from toolshed.grading import Grader
 from toolshed.records import RunFolder
-from toolshed.scoring import final_answer, passed, score
-from toolshed.scoring.answers import scored_response
-
-#: What is kept of each sample, all in [0, 1]. `score` is the benchmark's own: a hit, an IoU or the MACE.
-METRICS = ("score", "passed", "reward", "nce")
+from toolshed.scoring import TASKS
+from toolshed.scoring.settings import JUDGE
 
 
-def mark(record: MutableMapping[str, Any]) -> None:
-    """Fill in `output`, `scores` and `published_scores` from the recorded turns."""
-    response = scored_response(
-        [turn["text"] for turn in record["turns"]], record["stop_reason"] == "answered"
-    )
-    asked = record["input"]
-    record["output"] = {"response": response, "answer": final_answer(response)}
-    for key, variant in (("scores", "corrected"), ("published_scores", "published")):
-        scores = score(asked["task"], response, asked["ground_truth"], variant)
-        record[key] = scores | {"passed": passed(scores)}
+class SampleScores(NamedTuple):
+    """What is kept of each sample, all in [0, 1]."""
+
+    score: float  # the benchmark's own: a hit, an IoU, the MACE, the MRA, or the reward of a user's scorer
+    passed: float
+    reward: float
+    nce: float
 
 
-def benchmark_score(scores: dict[str, float]) -> float:
-    return scores["mace"] / 100 if "mace" in scores else float(scores.get("correct", scores["reward"]))
+def check_scoring(run: RunFolder, grader: Grader) -> None:
+    """Refuse to resume a run whose scores came from other settings, or other code of a user's scorer."""
+    scored = (record for record in (run.records() if run.exists() else ()) if record["status"] == "ok")
+    saved = next((record["input"].get("scoring") for record in scored), None)
+    if saved and (changed := scoring_differences(saved, grader.identity)):
+        raise ConfigError(
+            f"{run.path} was scored in another way; these differ: {', '.join(changed)}. "
+            f"`toolshed score {run.path}` scores it again, after which it resumes. Or give a new out=."
+        )
+
+
+def scoring_differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """What differs between two values of `Grader.identity`, in words."""
+    keys = sorted(key for key in {*first, *second} - {"version"} if first.get(key) != second.get(key))
+    return ["the scorer's code" if key == "code" else f"data.{key}" for key in keys]
 
 
 @dataclass(slots=True)
 class Marked:
-    """One question, with the METRICS of each of its samples."""
+    """One question, with the scores of each of its samples."""
 
     benchmark: str
     type: str
     task: str
     image: str
     fingerprint: str
-    corrected: list[tuple[float, ...]] = field(default_factory=list)
-    published: list[tuple[float, ...]] = field(default_factory=list)
+    corrected: list[SampleScores] = field(default_factory=list)
+    published: list[SampleScores] = field(default_factory=list)
+    own_metrics: dict[str, list[float]] = field(default_factory=dict)  # a user's scorer's, besides the reward
 
     def values(self, metric: str, variant: str = "corrected") -> list[float]:
-        return [sample[METRICS.index(metric)] for sample in getattr(self, variant)]
+        return [getattr(sample, metric) for sample in getattr(self, variant)]
 
     def mean(self, metric: str, variant: str = "corrected") -> float:
         return math.fsum(self.values(metric, variant)) / len(self.corrected)
@@ -59,14 +68,18 @@ def gather(records: Iterable[Any]) -> dict[str, Marked]:
         if record["status"] != "ok":
             continue
         asked = record["input"]
-        names = (asked["benchmark"], asked["type"], asked["task"], record["images"][0]["blob"])
+        cluster = record["images"][0]["blob"] if record["images"] else asked["question_id"]
+        names = (asked["benchmark"], asked["type"], asked["task"], cluster)
         benchmark, kind, task, image = map(sys.intern, names)
         one = questions.setdefault(
             asked["question_id"], Marked(benchmark, kind, task, image, asked["fingerprint"])
         )
-        corrected, published = _kept(record["scores"]), _kept(record["published_scores"])
+        corrected, published = _kept(asked, record["scores"]), _kept(asked, record["published_scores"])
         one.corrected.append(corrected)
         one.published.append(corrected if published == corrected else published)
+        if task not in (*TASKS, JUDGE):
+            for name in record["scores"].keys() - {"reward", "readable", "passed"}:
+                one.own_metrics.setdefault(name, []).append(float(record["scores"][name]))
     return dict(sorted(questions.items()))
 
 
@@ -77,5 +90,14 @@ def open_eval_run(path: str) -> RunFolder:
     return run
 
 
-def _kept(scores: dict[str, float]) -> tuple[float, ...]:
-    return benchmark_score(scores), scores["passed"], scores["reward"], scores.get("nce", 0.0) / 10
+def _kept(asked: Mapping[str, Any], scores: Mapping[str, float]) -> SampleScores:
+    task, figure = asked["task"], scores["reward"]
+    if task == "grasp":
+        figure = scores["mace"] / 100
+    elif task in ("point_in_hull", "point_in_mask"):
+        figure = float(scores["correct"])
+    elif task == "number" and asked["benchmark"] == "omni3d":  # its own code counts a boundary as a miss
+        figure = scores["mra_strict"]
+    return SampleScores(
+        figure, scores["passed"], scores["reward"], scores["nce"] / 10 if task == "grasp" else 0.0
+    )

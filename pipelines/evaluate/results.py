@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
 from toolshed.datasets import BENCHMARKS
+from toolshed.datasets.benchmarks import PAPER_KEYS
 from toolshed.records import Record, RunFolder
 from toolshed.scoring import Estimate, estimate_mean, pass_at_k
+from toolshed.scoring.statistics import estimate_metric
 
 from .lines import Line, lines_of
 from .marking import Marked, gather
+from .scoring_warnings import ScoringWarnings
 
 _COUNTS = ("rerun", "unreadable", "turn_limits", "cut_off", "refusals", "replayed_calls")
 
 
 def add_results(run: RunFolder, summary: dict[str, Any]) -> None:
-    """Add `health`, `table`, `repeats` and `notes`, and fill the `headline`."""
+    """Add `health`, `table`, `metrics`, `repeats` and `notes`, and fill the `headline`."""
     counts = Counter(dict.fromkeys(_COUNTS, 0))
-    questions = gather(_counted(run.records(), counts))
+    warnings = ScoringWarnings()
+    questions = gather(_counted(run.records(), counts, warnings))
     info, samples = run.info(), summary["samples"]
     expected = len(range(info["shard"]["index"], info["expected_samples"], info["shard"]["count"]))
     not_run = max(0, expected - samples["total"])
@@ -34,16 +39,20 @@ def add_results(run: RunFolder, summary: dict[str, Any]) -> None:
         "errors": samples["error"] + samples["bad_input"],
         "not_run": not_run,
         **counts,
+        "doubtful_units": warnings.doubtful_units,
     }
     lines = lines_of(questions)
     summary["table"] = table = [_entry(line, questions) for line in lines]
     summary["repeats"] = _repeats(list(questions.values()))
-    summary["notes"] = [*_notes(questions, summary), *_checkpoint_notes(run)]
+    summary["metrics"] = _own_metrics(list(questions.values()))
+    summary["notes"] = [*warnings.notes(), *_notes(questions, summary), *_checkpoint_notes(run)]
 
     headline: dict[str, float] = {"n": len(questions)}
     if table:
         headline |= {"score": table[-1]["value"], "low": table[-1]["low"], "high": table[-1]["high"]}
     headline |= {"failed": expected - samples["ok"], "unreadable": counts["unreadable"]}
+    if warnings.doubtful_units:
+        headline["doubtful_units"] = warnings.doubtful_units
     if summary["repeats"]:
         best = summary["repeats"]["pass_at"][-1]
         headline[f"pass@{best['k']}"] = best["value"]
@@ -51,6 +60,7 @@ def add_results(run: RunFolder, summary: dict[str, Any]) -> None:
         line.name: entry["value"] for line, entry in zip(lines[:-1], table, strict=False) if not line.detail
     }
     headline |= {name: value for name, value in parts.items() if len(parts) > 1 and name not in headline}
+    headline |= {one["name"]: one["value"] for one in summary["metrics"] if one["name"] not in headline}
     summary["headline"] = {name: round(value, 2) for name, value in headline.items()}
 
 
@@ -60,10 +70,11 @@ def scaled(estimate: Estimate, scale: int = 100) -> dict[str, Any]:
     }
 
 
-def _counted(records: Iterator[Record], counts: Counter[str]) -> Iterator[Record]:
+def _counted(records: Iterator[Record], counts: Counter[str], warnings: ScoringWarnings) -> Iterator[Record]:
     for record in records:
         counts["rerun"] += record["attempts"] > 1
         if record["status"] == "ok":
+            warnings.add(record)
             stop = record["stop_reason"]
             counts["unreadable"] += not record["scores"]["readable"]
             counts["turn_limits"] += stop == "max_turns"
@@ -89,6 +100,22 @@ def _entry(line: Line, questions: Mapping[str, Marked]) -> dict[str, Any]:
         "published": published if published["value"] != corrected["value"] else None,
         "paper": line.paper,
     }
+
+
+def _own_metrics(questions: list[Marked]) -> list[dict[str, Any]]:
+    """The mean of each metric that users' scorers gave besides the reward, where they gave it."""
+    having: dict[tuple[str, str], list[Marked]] = defaultdict(list)
+    for one in questions:
+        for name in one.own_metrics:
+            having[one.task, name].append(one)
+    several = len({scorer for scorer, _ in having}) > 1
+    entries = []
+    for (scorer, name), members in sorted(having.items()):
+        values = [fmean(one.own_metrics[name]) for one in members]
+        estimate = estimate_metric(values, [one.image for one in members])
+        figures = scaled(estimate, 1) if estimate else {"value": fmean(values), "low": None, "high": None}
+        entries.append({"name": f"{scorer}: {name}" if several else name, "n": len(members), **figures})
+    return entries
 
 
 def _repeats(questions: list[Marked]) -> dict[str, Any] | None:
@@ -121,12 +148,13 @@ def _checkpoint_notes(run: RunFolder) -> Iterator[str]:
 
 def _notes(questions: Mapping[str, Marked], summary: Mapping[str, Any]) -> Iterator[str]:
     sizes = Counter(one.benchmark for one in questions.values())
-    partial = [
-        f"{key} {size} of {rows}"
+    partial = {
+        key: f"{key} {size} of {rows}"
         for key, size in sizes.items()
         if key in BENCHMARKS and (rows := BENCHMARKS[key].rows) not in (None, size)
-    ]
+    }
     if partial:
-        yield f"The paper's figures are over whole sets; this run scored {', '.join(partial)}."
+        whose = "The paper's" if partial.keys() <= set(PAPER_KEYS) else "Published"
+        yield f"{whose} figures are over whole sets; this run scored {', '.join(partial.values())}."
     if summary["repeats"] and summary["repeats"]["equal_rewards"]["value"] == 100:
         yield "All groups have equal rewards. If the policy is greedy, raise policy.temperature."

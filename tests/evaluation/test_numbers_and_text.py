@@ -163,7 +163,8 @@ def test_no_answer_makes_number_raise(answer, truth):
     [
         ("The floor.", "floor", True), ("**Coffee-table**", "a coffee table", True),
         ("It's the sofa", "Sofa", True), ("I looked twice. The answer is: rug", "rug", True),
-        ("two chairs", "2 chairs", True), ("ground", '["floor", "the ground"]', True), ("ＳＯＦＡ", "sofa", True),
+        ("two chairs", "2 chairs", True), ("ground", '["floor", "the ground"]', True),
+        ("ＳＯＦＡ", "sofa", True),
         ("trash_can", "trash can", True), ("floor or wall", "floor", False),
         ("not the floor", "floor", False), ("floor lamp", "floor", False), ("shelf", "shelf A", False),
         ("Straße", "STRASSE", True), ("15 m up", "1.5 m up", False), ("5 up", "-5 up", False),

@@ -20,8 +20,8 @@ from toolshed.scoring.tasks import has_doubtful_unit
 from .functions import UserScorer
 from .judge import Judge
 
-#: Settings that are copied into a record's `input`, so that a report can draw it without the run's config.
-_RECORDED_SETTINGS = ("answer_points", "truth_points", "tolerance")
+#: Raise it when a built-in scorer reads answers differently, so that older scores are told from newer ones.
+SCORERS_VERSION = 2
 
 
 def record_input(
@@ -69,6 +69,22 @@ class Grader:
         paths = [*settings.scorers.values(), settings.function_path(settings.task or "")]
         self._functions = {path: UserScorer(path) for path in paths if path}
         self._judge = Judge(settings.judge, settings.judge_prompt) if settings.judge else None
+        stated = settings.model_dump(
+            include={"task", "answer_points", "truth_points", "tolerance", "judge_prompt"}
+        )
+        code = {path: function.code_hash for path, function in self._functions.items()}
+        judge = {key: settings.judge[key] for key in ("name", "model") if settings.judge.get(key)}
+        found = {
+            "version": SCORERS_VERSION,
+            **stated,
+            "scorers": settings.scorers,
+            "code": code,
+            "judge": judge,
+        }
+        #: All that decides a score besides the reply and its row. Each record has it as `input["scoring"]`.
+        self.identity: dict[str, Any] = {
+            key: value for key, value in found.items() if value not in (None, {})
+        }
 
     async def grade(
         self, record: MutableMapping[str, Any], variant: str = "corrected", also_published: bool = False
@@ -86,10 +102,7 @@ class Grader:
             InvalidScore: A user's scorer returned no reward from 0 to 1.
         """
         asked = record["input"]
-        for key in _RECORDED_SETTINGS:
-            asked.pop(key, None)
-            if (value := getattr(self.settings, key)) is not None:
-                asked[key] = value
+        asked["scoring"] = self.identity
         turns = [turn["text"] for turn in record["turns"]]
         response = scored_response(turns, record["stop_reason"] == "answered")
         record["output"] = {"response": response, "answer": final_answer(response)}

@@ -23,7 +23,8 @@ _CUE = re.compile(
     re.I,
 )
 _CONCLUSION = re.compile(
-    r"\b(?:therefore|thus|hence|overall|in (?:conclusion|summary)|i(?: would|'d)? (?:choose|select|pick|say))\b"
+    r"\b(?:therefore|thus|hence|overall|in (?:conclusion|summary)"
+    r"|i(?: would|'d)? (?:choose|select|pick|say))\b"
     r"|(?:^|, )so\b|^(?:based on|given|considering) (?:th(?:is|ese|at)|the above)\b",
     re.I,
 )

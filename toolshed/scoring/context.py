@@ -33,7 +33,8 @@ class Context:
 
     @classmethod
     def of(cls, asked: Mapping[str, Any]) -> Context:
-        """From the `input` of a record."""
+        """From the `input` of a record, which has the settings that it was scored with under `scoring`."""
+        asked = {**asked, **asked.get("scoring", {})}
         return cls(
             **{field.name: asked[field.name] for field in dataclasses.fields(cls) if field.name in asked}
         )

@@ -53,6 +53,17 @@ def estimate_difference(
     return Estimate(mean, max(-1.0, mean - half), min(1.0, mean + half), len(differences), groups)
 
 
+def estimate_metric(values: Sequence[float], clusters: Sequence[Hashable]) -> Estimate | None:
+    """The mean of values of any size, with a cluster-robust Student interval. None with a single cluster."""
+    if all(0 <= value <= 1 for value in values):
+        return estimate_mean(values, clusters)
+    mean, variance, groups = _moments(values, clusters, None)
+    if groups < 2:
+        return None
+    half = _quantile(groups) * math.sqrt(variance)
+    return Estimate(mean, mean - half, mean + half, len(values), groups)
+
+
 def pass_at_k(samples: int, passes: int, k: int) -> float:
     """The chance that k of a prompt's samples, drawn without replacement, hold a pass."""
     if not (1 <= k <= samples and 0 <= passes <= samples):
