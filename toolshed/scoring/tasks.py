@@ -35,7 +35,7 @@ _TRUTH_FORMS = {
     "text": "words, or a list of accepted answers",
 }
 TASKS = tuple(_TRUTH_FORMS)
-_WITH_COORDINATES = ("point_in_hull", "point_in_mask", "boxes", "pose", "grasp")
+WITH_COORDINATES = ("point_in_hull", "point_in_mask", "boxes", "pose", "grasp")
 _NO_CONTEXT = Context()
 
 
@@ -56,7 +56,7 @@ def score(
     truth = read_truth(task, ground_truth, context)
     if task in ("number", "count"):
         return score_number(answer_text(response), truth, context, exact=task == "count")
-    if task in _WITH_COORDINATES:
+    if task in WITH_COORDINATES:
         if variant == "corrected":
             _check_unit(task, truth_text(ground_truth), context)
         shape, _ = _read_shape(task, answer_text(response), variant, truth, context)
@@ -80,7 +80,7 @@ def has_doubtful_unit(task: str, response: str | None, ground_truth: Any, contex
     if task == "number":
         return is_unconverted(answer_text(response), read_truth(task, ground_truth)[0], context.question)
     return (
-        task in _WITH_COORDINATES
+        task in WITH_COORDINATES
         and not _read_shape(task, answer_text(response), "corrected", None, context)[1]
     )
 
@@ -96,7 +96,7 @@ def read_prediction(
     _check("task", task, TASKS)
     _check("variant", variant, VARIANTS)
     context, answer = context or _NO_CONTEXT, answer_text(response)
-    if task in _WITH_COORDINATES:
+    if task in WITH_COORDINATES:
         return _read_shape(task, answer, variant, truth, context)[0]
     if task in ("number", "count"):
         return read_quantity(answer, truth[0].unit if truth else None)
@@ -118,7 +118,7 @@ def read_truth(task: str, ground_truth: Any, context: Context | None = None) -> 
     Coordinates are in fractions, a mask is a bool array, and numbers and text are lists of accepted answers.
     """
     truth = _truth_as_written(task, truth_text(ground_truth))
-    if context and task in _WITH_COORDINATES and task != "point_in_mask":
+    if context and task in WITH_COORDINATES and task != "point_in_mask":
         return coordinates.in_fractions(truth, context.truth_points, context.image_size)
     return truth
 
@@ -126,7 +126,7 @@ def read_truth(task: str, ground_truth: Any, context: Context | None = None) -> 
 def check_truth(task: str, ground_truth: Any, context: Context) -> None:
     """Raise InputError for a truth that would give wrong scores. The image's size need not be known."""
     text = truth_text(ground_truth)
-    if task not in _WITH_COORDINATES or task == "point_in_mask":
+    if task not in WITH_COORDINATES or task == "point_in_mask":
         _truth_as_written(task, text)
         return
     _check_unit(task, text, context)
