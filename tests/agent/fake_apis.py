@@ -197,7 +197,7 @@ def read_chat(body, engine=False):
     from openai.types import chat as types
     from openai.types.chat import completion_create_params
 
-    engines_own = ["top_k", "min_p", "repetition_penalty"] * engine
+    engines_own = ["top_k", "min_p", "repetition_penalty", "generation_config"] * engine
     fields(body, completion_create_params.CompletionCreateParamsNonStreaming, engines_own)
     need(engine or "max_tokens" not in body, "'max_tokens' is not supported with this model")
     need(body.get("tools") != [], "'tools': empty array")

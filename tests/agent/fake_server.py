@@ -25,7 +25,8 @@ class FakeModelServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.troubles = [], []
         self.seen, self.times, self.headers = [], [], []
-        self.models = ["fake-model"]
+        self.models = ["fake-model"]  # names, or whole entries of /v1/models
+        self.pages = {}  # what other paths answer
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def settings(self, name):
@@ -48,7 +49,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.send(200, {"object": "list", "data": [{"id": name} for name in self.server.models]})
+        if self.path.endswith("/v1/models"):
+            cards = [{"id": each} if isinstance(each, str) else each for each in self.server.models]
+            self.send(200, {"object": "list", "data": cards})
+        elif self.path in self.server.pages:
+            self.send(200, self.server.pages[self.path])
+        else:
+            self.error(404, "Not found")
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))

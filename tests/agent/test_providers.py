@@ -302,3 +302,61 @@ async def test_each_policy_file_builds_a_working_provider(server, monkeypatch, n
     server.script = [Say("Hi")]
     provider = provider_from_config(policy)
     assert (provider.name, (await play(provider)).response) == (name, "Hi")
+
+
+NEUTRAL = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "is_engine"),
+    [("vllm", "", True), ("sglang", "", True), ("compatible", "vllm", True), ("compatible", "a host", False)],
+)
+async def test_engines_get_every_sampling_setting_and_other_servers_none(server, name, owner, is_engine):
+    server.script, server.models = [Say("Hi")], [{"id": "m", "owned_by": owner}]
+    await server.provider(name, model="m", temperature=0).complete(HELLO, stop=["</answer>"])
+    body = server.seen[0].body
+    assert {key: body[key] for key in NEUTRAL if key in body} == (NEUTRAL if is_engine else {})
+    assert "stop" not in body
+
+
+async def test_transformers_serve_gets_them_as_a_generation_config(server):
+    server.script = [Say("Hi")]
+    await server.provider("transformers", options={"top_k": 5}).complete(HELLO, temperature=0.7)
+    body = server.seen[0].body
+    assert body.keys() == {"model", "messages", "max_tokens", "generation_config"}
+    wanted = {"do_sample": True, "temperature": 0.7, "top_k": 5, "top_p": 1, "repetition_penalty": 1}
+    assert json.loads(body["generation_config"]).items() > wanted.items()
+
+
+def tagged(text):
+    return f'<tool_call>{{"name": "scene.echo", "arguments": {{"text": "{text}"}}}}</tool_call>'
+
+
+@pytest.mark.parametrize(
+    ("content", "reasoning", "extracted", "expected"),
+    [
+        (None, f"Not {tagged('a')}, but\n{tagged('b')}", "", ["b"]),
+        (None, f"Perhaps {tagged('a')}, or not.", "", ["refused"]),
+        ("<answer>A</answer>", f"Perhaps {tagged('a')}", "", []),
+        ("<think>I could send ", None, "ab", ["refused"] * 2),
+        (f"<think>Not {tagged('a')}.</think>", None, "ab", ["b"]),
+        ("<answer>A", f"Not {tagged('a')}.", "a", []),
+        (None, f"I will send {tagged('a')}.", "a", ["a"]),
+    ],
+)
+async def test_calls_that_a_servers_parsers_misplace(server, content, reasoning, extracted, expected):
+    functions = [{"name": "scene.echo", "arguments": f'{{"text": "{text}"}}'} for text in extracted]
+    said = {"content": content, "reasoning": reasoning, "tool_calls": [{"function": f} for f in functions]}
+    server.troubles = [json.dumps({"choices": [{"message": said}]}).encode()]
+    turn = await server.provider("vllm").complete(HELLO, FakeScene().get_openai_schemas())
+    assert ["refused" if call.problem else call.arguments["text"] for call in turn.tool_calls] == expected
+
+
+@pytest.mark.parametrize("name", ["anthropic", "vllm"])
+async def test_the_request_and_the_unparsed_text_are_kept(server, name):
+    server.script = [Say(written := f"Hm. {tagged('a')}<answer>A</answer> No, B.")]
+    provider, tools = server.provider(name), FakeScene().get_openai_schemas()
+    turn = await provider.complete([Message("user", "Hi", [photo()])], tools, stop=["</answer>"])
+    assert (turn.raw, turn.text, len(turn.tool_calls)) == (written, "Hm. <answer>A</answer>", 1)
+    request = json.dumps(provider.first_request)
+    assert ("<tools>" if name == "vllm" else "input_schema") in request and '"<image>"' in request

@@ -135,12 +135,12 @@ def _file_fingerprint(path: Path) -> str:
         if size <= WHOLE_FILE_BYTES:
             return _short_hash(file.read())
         starts = {(size - _BLOCK_BYTES) * n // _BLOCKS_PER_FILE for n in range(_BLOCKS_PER_FILE + 1)}
-        state = xxhash.xxh3_64(str(size))
+        state = xxhash.xxh3_64(str(size).encode())
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile):
             if path.suffix == ".safetensors":  # training may have changed one small tensor alone
                 starts.update(_tensor_blocks(file, size))
             else:  # torch.save writes a zip file, which lists a checksum of every tensor
-                state.update(repr([entry.CRC for entry in zipfile.ZipFile(file).infolist()]))
+                state.update(repr([entry.CRC for entry in zipfile.ZipFile(file).infolist()]).encode())
         for start in sorted(starts):
             state.update(os.pread(file.fileno(), _BLOCK_BYTES, start))
     return state.hexdigest()[:12]

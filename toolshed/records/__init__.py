@@ -4,6 +4,7 @@
 its page. Pipelines do not use `RunWriter` themselves: `toolshed.pipelines.runner` does it for them.
 """
 
+from toolshed._util.operational import Operational
 from toolshed._util.redaction import REDACTED, is_secret, redact, redact_text
 from toolshed.records.blobs import Blobs
 from toolshed.records.folder import RunFolder
@@ -18,6 +19,7 @@ __all__ = [
     "Call",
     "ImageRef",
     "Message",
+    "Operational",
     "Record",
     "RunFolder",
     "RunWriter",

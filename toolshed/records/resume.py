@@ -62,6 +62,8 @@ def compare(run: RunFolder, now: Mapping[str, Any]) -> Comparison:
             old, new = old | saved.get(entry, {}), new | now[entry]
     unknown = sorted(key for key in old.keys() & new.keys() if old[key] is None or new[key] is None)
     keys = set(changed_keys(old, new)) - set(unknown)
+    if "tool_settings" not in now:  # a config may leave the class out; the running tools will tell
+        keys = {key for key in keys if not (key.endswith(".import_path") and (key in old) != (key in new))}
     # The same weights are the same model, wherever they lie. Before the model is asked, that is still open.
     weights = saved.get("identity", {}).get("model.weights")
     if weights and now.get("identity", {"model.weights": weights}).get("model.weights") == weights:
@@ -109,7 +111,8 @@ def check_resume(
         kept = sum(bool(r and r["status"] == "ok" and not is_stale(r)) for _, r in run.lines())
         caveats = [caveat | {"samples": kept} for caveat in caveats if kept]
     # What was once known of an unchanged model stays, for the next resume to compare.
-    remembered = {key: saved["identity"][key] for key in found.unknown if now["identity"][key] is None}
+    before = saved.get("identity", {})
+    remembered = {key: before.get(key) for key in found.unknown if now["identity"][key] is None}
     carried = {
         "identity": now["identity"] | ({} if found.changes else remembered),
         "caveats": combined([*saved.get("caveats", ()), *caveats], max),
