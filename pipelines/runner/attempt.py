@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import toolshed
 from toolshed.errors import ConfigError, InputError, MissingExtra, StartError, ToolFault, ToolshedError
-from toolshed.records import Record, RunWriter, Status, call_entry, redact_text
+from toolshed.records import Call, Record, RunWriter, Status, redact_text
 from toolshed.runtime.episode.retry import Retries
 
 if TYPE_CHECKING:
     from toolshed import Episode, ToolkitClient
     from toolshed.records import Blobs
+    from toolshed.runtime.episode.episode import CallRecord
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +59,26 @@ class Attempt:
             self._episode.close()
 
 
+def call_entry(call: CallRecord) -> Call:
+    """One of `episode.calls` as a record holds it."""
+    return {
+        "name": call.name,
+        "arguments": call.arguments,
+        "outcome": call.outcome,
+        "text": call.text,
+        "variables": list(call.variables),
+        "images": list(call.images),
+        "started_at": call.started_at,
+        "ended_at": call.ended_at,
+        "queue_s": round(call.info.queue_s, 6),
+        "run_s": round(call.info.run_s, 6),
+        "source": call.info.source,
+        "attempts": call.info.attempts,
+        "worker": call.info.worker,
+        "node": call.info.node,
+    }
+
+
 async def run_sample(
     sample: Any,
     process: Callable[[Any, Attempt], Awaitable[None]],
@@ -70,9 +91,9 @@ async def run_sample(
     while True:
         attempt, started_at = Attempt(toolkit, writer.run.blobs), time.time()
         try:
-            status, error = await _guarded(process(sample, attempt), sample.id)
-            lost = await _guarded(attempt._collect(), sample.id)
-            status, error = lost if status == "ok" else (status, error)
+            status, error = await _status_of(process(sample, attempt), sample.id)
+            collecting = await _status_of(attempt._collect(), sample.id)
+            status, error = collecting if status == "ok" else (status, error)
         finally:
             attempt._close()
         if not await policy.again(faulted=status == "fault", had_side_effects=attempt.had_side_effects):
@@ -88,7 +109,7 @@ async def run_sample(
     return await asyncio.to_thread(writer.append, record)
 
 
-async def _guarded(work: Awaitable[None], sample_id: str) -> tuple[Status, str]:
+async def _status_of(work: Awaitable[None], sample_id: str) -> tuple[Status, str]:
     try:
         await work
     except (ConfigError, MissingExtra):

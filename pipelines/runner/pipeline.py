@@ -280,12 +280,6 @@ class Pipeline(ABC, Generic[S]):
             "identity": model | tools_identity(versions) | dict(self.identities()),
         }
 
-    def _whole_number(self, key: str, default: int, least: int) -> int:
-        value = (self.config.get("pipeline") or {}).get(key, default)
-        if type(value) is not int or value < least:
-            raise ConfigError(f"pipeline.{key}={value!r}: give a whole number, {least} or more.")
-        return value
-
 
 def _request_saver(run: RunFolder, provider: Provider | None) -> Callable[[Record], None]:
     """A listener that saves the first request to the model in `run.json`, once for the run."""

@@ -182,7 +182,7 @@ async def test_long_and_odd_function_names_come_back_whole(server):
         ("compatible", {"base_url": None}, "base_url"),
         ("vllm", {"base_url": "127.0.0.1:1/v1"}, "http://"),
         ("vllm", {"max_token": 5}, "Did you mean 'max_tokens'"),
-        ("vllm", {"tool_calls": "xml"}, "native, hermes"),
+        ("vllm", {"tool_calls": "xml"}, "'native' or 'hermes'"),
         ("vllm", {"max_tokens": "many"}, "max_tokens"),
         ("opnai", {}, "Did you mean 'openai'"),
     ],

@@ -117,7 +117,7 @@ class TestLock:
     @pytest.fixture
     def locks_per_host(self, monkeypatch):
         monkeypatch.setattr(fcntl, "flock", lambda *arguments: None)
-        monkeypatch.setattr(lock, "BEAT_S", 0.02)
+        monkeypatch.setattr(lock, "HEARTBEAT_S", 0.02)
         return lambda host: monkeypatch.setattr(socket, "gethostname", lambda: host)
 
     def test_a_second_writer_is_refused_until_the_first_is_done(self, tmp_path, file_system):
@@ -130,7 +130,7 @@ class TestLock:
     @pytest.mark.parametrize("host", [socket.gethostname(), "a-node-that-crashed"], ids=["here", "elsewhere"])
     def test_a_dead_writer_is_taken_over(self, tmp_path, file_system, monkeypatch, host):
         monkeypatch.setattr(lock, "LEASE_S", 0.05)
-        monkeypatch.setattr(lock, "BEAT_S", 0.02)
+        monkeypatch.setattr(lock, "HEARTBEAT_S", 0.02)
         (tmp_path / ".lock").write_text(json.dumps({"host": host, "pid": os.getpid(), "born": 0}))
         assert squares(tmp_path).run(None)["complete"]
 
@@ -150,7 +150,7 @@ class TestLock:
             locks_per_host("node2")
             monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
             with writer(tmp_path):
-                earlier._lock._heart.join(30)
+                earlier._lock._heartbeat.join(30)
                 with pytest.raises(ConfigError, match=r"node2 \(Slurm job 7\)"):
                     earlier.append({"id": "a", "status": "ok"})
 

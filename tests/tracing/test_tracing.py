@@ -255,3 +255,9 @@ def test_the_hydra_options_match_the_names(name, backends):
 def test_a_misspelt_setting_gets_the_right_one(given, said):
     with pytest.raises(ConfigError, match=f"Did you mean {said}"):
         TracingSettings.parse(given)
+
+
+def test_an_untested_weave_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda package: "9.0.0")
+    with pytest.raises(ConfigError, match=r"this is 9\.0\.0\. Run: pip install 'weave>="):
+        Recorder(tmp_path / "run", "weave")

@@ -9,9 +9,9 @@ from typing import Any
 
 from toolshed._util.operational import Operational
 from toolshed.agent import Message, Provider, ProviderFault, create_provider
+from toolshed.agent.providers.base import check_settings
 from toolshed.agent.providers.chat_completions import ENGINE_STOP
 from toolshed.agent.providers.identity import Identity, checkpoint_identity
-from toolshed.errors import ConfigError
 from toolshed.sdk.spec import Schema
 
 from .server import ModelServer
@@ -40,8 +40,7 @@ class ServedProvider(Provider):
         timeout: Operational[float] = 600.0,
         **client_settings: Any,
     ) -> None:
-        if type(gpus) is not int or gpus < 0:
-            raise ConfigError(f"policy.gpus={gpus!r}: give a whole number; 0 runs on the CPU.")
+        check_settings(gpus=gpus)
         self.server = ModelServer(str(model), engine, None if gpus else [], python, args, start_timeout)
         self.model, self.gpus = self.server.model, gpus
         self._settings = client_settings | {"max_retries": max_retries, "timeout": timeout}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ import yaml
 from toolshed._util.files import read_json
 from toolshed.errors import InputError
 from toolshed.records.blobs import Blobs
+from toolshed.records.lines import read_lines
 from toolshed.records.shapes import FORMAT_VERSION, Record
 
 
@@ -27,6 +27,7 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self.records_path = self.path / "records.jsonl"
         self.blobs = Blobs(self.path)
 
     def exists(self) -> bool:
@@ -61,45 +62,25 @@ class RunFolder:
     def records(self) -> Iterator[Record]:
         """The records in the order in which they ended, one in memory at a time."""
         self.info()
-        for number, (line, record) in enumerate(self.lines(), 1):
-            if record is not None:
-                yield record
-            elif line.endswith(b"\n") and line.strip():  # a last line with no end is still being written
+        for number, line in enumerate(read_lines(self.records_path), 1):
+            if line.record is not None:
+                yield line.record
+            elif line.is_damaged:
                 raise InputError(
-                    f"Line {number} of {self.path / 'records.jsonl'} is damaged. "
+                    f"Line {number} of {self.records_path} is damaged. "
                     "Run the same command again: it sets the line aside and repeats that sample."
                 )
 
     def sorted_records(self) -> Iterator[Record]:
         """The records in the order of their ids, so that what is made from them is reproducible."""
         self.info()
-        places, offset = [], 0
-        for line, record in self.lines():
-            if record is not None:
-                places.append((record["id"], offset))
-            offset += len(line)
-        if places:
-            with (self.path / "records.jsonl").open("rb") as file:
-                for _, offset in sorted(places):
-                    file.seek(offset)
-                    yield json.loads(file.readline())
+        places = [(line.record["id"], line.offset) for line in read_lines(self.records_path) if line.record]
+        for _, offset in sorted(places):
+            yield cast(Record, next(read_lines(self.records_path, offset)).record)
 
     def lines(self) -> Iterator[tuple[bytes, Record | None]]:
-        """Each line of `records.jsonl` with its record, or with None if it is torn or damaged."""
-        path = self.path / "records.jsonl"
-        if path.exists():
-            with path.open("rb") as file:
-                for line in file:
-                    yield line, _parse(line)
+        """Each line of `records.jsonl` with its record, or with None if it is unfinished or damaged."""
+        return ((line.data, line.record) for line in read_lines(self.records_path))
 
     def has_results(self) -> bool:
         return any(record and record["status"] == "ok" for _, record in self.lines())
-
-
-def _parse(line: bytes) -> Record | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    is_record = isinstance(record, dict) and isinstance(record.get("id"), str) and "status" in record
-    return cast(Record, record) if is_record else None

@@ -1,7 +1,8 @@
 """One writer per run folder, also across the hosts of a shared file system.
 
 `flock` does the work, and the kernel drops it when its holder dies. Some cluster file systems lack it or keep
-it per host, so the holder also signs the file and touches it every few seconds.
+it per host, so the holder also writes its host and process into the file, and touches it every few seconds
+as a heartbeat.
 """
 
 from __future__ import annotations
@@ -21,10 +22,10 @@ import psutil
 
 from toolshed.errors import ConfigError
 
-BEAT_S = 2.0
-#: A signature that nobody has touched for this long was left by a dead process.
+HEARTBEAT_S = 2.0
+#: A lock file that nobody has touched for this long was left by a dead process.
 LEASE_S = 20.0
-#: How long a requeued job waits for its earlier self. NFS frees a dead host's locks after about 90 s.
+#: How long a requeued job waits for its previous run's lock. NFS frees a dead host's in about 90 s.
 REQUEUE_WAIT_S = 180.0
 
 
@@ -33,7 +34,7 @@ class FolderLock:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / ".lock"
-        self._me = {
+        self._own_details = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "born": psutil.Process().create_time(),
@@ -45,42 +46,44 @@ class FolderLock:
         self._lost = False
         self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            self._take()
+            self._acquire()
         except BaseException:
             os.close(self._file)
             raise
-        self._heart = threading.Thread(target=self._beat, name="toolshed-run-lock", daemon=True)
-        self._heart.start()
+        self._heartbeat = threading.Thread(
+            target=self._send_heartbeats, name="toolshed-run-lock", daemon=True
+        )
+        self._heartbeat.start()
 
     def confirm(self) -> None:
-        """Raise if another process took the folder while this one stood still."""
+        """Raise if another process took the folder while this one was suspended."""
         if self._lost:
-            raise self._refusal(self._holder())
+            raise self._busy_error(self._holder())
 
     def release(self) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat.join()
         if not self._lost:
             os.ftruncate(self._file, 0)
         os.close(self._file)
 
-    def _take(self) -> None:
+    def _acquire(self) -> None:
         deadline = time.monotonic() + REQUEUE_WAIT_S
         while (flocked := self._flock()) is False:
             holder = self._holder()
-            if not self._is_my_earlier_self(holder) or time.monotonic() > deadline:
-                raise self._refusal(holder)
+            if not self._is_this_job_before_requeue(holder) or time.monotonic() > deadline:
+                raise self._busy_error(holder)
             time.sleep(0.2)
         holder = self._holder()
-        if holder and not self._is_my_earlier_self(holder):
-            if holder.get("host") != self._me["host"]:
-                alive = self._still_beats()
+        if holder and not self._is_this_job_before_requeue(holder):
+            if holder.get("host") != self._own_details["host"]:
+                alive = self._has_heartbeat()
             else:
-                alive = not flocked and _runs_here(holder)
+                alive = not flocked and _is_running(holder)
             if alive:
-                raise self._refusal(holder)
+                raise self._busy_error(holder)
         os.ftruncate(self._file, 0)
-        os.pwrite(self._file, json.dumps(self._me).encode(), 0)
+        os.pwrite(self._file, json.dumps(self._own_details).encode(), 0)
         os.fsync(self._file)
 
     def _flock(self) -> bool | None:
@@ -93,23 +96,23 @@ class FolderLock:
             return None
         return True
 
-    def _is_my_earlier_self(self, holder: dict[str, Any]) -> bool:
-        same_job = self._me["job"] is not None and holder.get("job") == self._me["job"]
-        return same_job and bool(holder.get("restart", 0) < self._me["restart"])
+    def _is_this_job_before_requeue(self, holder: dict[str, Any]) -> bool:
+        same_job = self._own_details["job"] is not None and holder.get("job") == self._own_details["job"]
+        return same_job and bool(holder.get("restart", 0) < self._own_details["restart"])
 
-    def _still_beats(self) -> bool:
-        first = self._touched()
-        # Hosts' clocks differ, so only a very old signature is trusted without watching it.
+    def _has_heartbeat(self) -> bool:
+        first = self._modified_at()
+        # Hosts' clocks differ, so only a very old heartbeat is trusted without watching it.
         if time.time() - first > 30 * LEASE_S:
             return False
         deadline = time.monotonic() + LEASE_S
         while time.monotonic() < deadline:
-            time.sleep(BEAT_S / 4)
-            if self._touched() != first:
+            time.sleep(HEARTBEAT_S / 4)
+            if self._modified_at() != first:
                 return bool(self._holder())
         return False
 
-    def _touched(self) -> float:
+    def _modified_at(self) -> float:
         with self._path.open("rb") as file:  # opening makes NFS ask the server
             return os.fstat(file.fileno()).st_mtime
 
@@ -119,15 +122,15 @@ class FolderLock:
         except (OSError, ValueError, TypeError):
             return {}
 
-    def _beat(self) -> None:
-        while not self._released.wait(BEAT_S):
-            if self._holder().get("id", self._me["id"]) != self._me["id"]:
+    def _send_heartbeats(self) -> None:
+        while not self._released.wait(HEARTBEAT_S):
+            if self._holder().get("id", self._own_details["id"]) != self._own_details["id"]:
                 self._lost = True
                 return
             with contextlib.suppress(OSError):
                 os.utime(self._file)
 
-    def _refusal(self, holder: dict[str, Any]) -> ConfigError:
+    def _busy_error(self, holder: dict[str, Any]) -> ConfigError:
         who = f"Process {holder.get('pid')} on {holder.get('host')}" if holder else "Another process"
         job = f" (Slurm job {holder['job']})" if holder.get("job") else ""
         return ConfigError(
@@ -135,7 +138,7 @@ class FolderLock:
         )
 
 
-def _runs_here(holder: dict[str, Any]) -> bool:
+def _is_running(holder: dict[str, Any]) -> bool:
     try:
         process = psutil.Process(holder["pid"])
         return bool(abs(process.create_time() - holder["born"]) < 2 and process.status() != "zombie")

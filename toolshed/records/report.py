@@ -121,7 +121,7 @@ def write_report(
 
 
 def _joined(*names: str) -> str:
-    """The files as one. Modules then share a scope, so their imports of each other go."""
+    """The files concatenated. JavaScript modules then share one scope, so their imports are removed."""
     text = "".join((resources.files("toolshed.records") / name).read_text(encoding="utf-8") for name in names)
     return re.sub(r"(?m)^import .*\n", "", text)
 

@@ -57,7 +57,7 @@ def merge_shards(out: str | os.PathLike[str]) -> dict[str, Any]:
         amend_run(whole, caveats=combined([*earlier, *caveats], max))
         for shard in shards:
             for blob in shard.path.glob("blobs/[!.]*"):
-                _share(blob, whole.path / "blobs" / blob.name)
+                _link_or_copy(blob, whole.path / "blobs" / blob.name)
         for results in (True, False):  # a result wins over a failure
             for shard in shards:
                 for record in shard.records():
@@ -128,7 +128,7 @@ def _literal(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def _share(source: Path, target: Path) -> None:
+def _link_or_copy(source: Path, target: Path) -> None:
     if target.exists():
         return
     try:

@@ -10,21 +10,18 @@ import platform
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import yaml
 
-import toolshed
 from toolshed._util.files import plain, replacing, to_json, write_json
 from toolshed._util.redaction import redact
+from toolshed._version import __version__
 from toolshed.errors import ConfigError
 from toolshed.records.folder import RunFolder
 from toolshed.records.lock import FolderLock
 from toolshed.records.resume import check_resume
-from toolshed.records.shapes import FORMAT_VERSION, Call, Record
-
-if TYPE_CHECKING:
-    from toolshed.runtime.episode.episode import CallRecord
+from toolshed.records.shapes import FORMAT_VERSION, Record
 
 _PACKAGES = ("ray", "numpy", "pillow", "torch", "transformers", "openai", "anthropic")
 _SYNC_EVERY_S = 1.0
@@ -33,7 +30,7 @@ _SYNC_EVERY_S = 1.0
 class RunWriter:
     """The one writer of a run folder: a context manager that holds its lock and resumes what is there.
 
-    Only `ok` records stay. Torn lines and other records move to `retried.jsonl`, so that their samples can
+    Only `ok` records stay. Damaged lines and other records move to `retried.jsonl`, so that their samples can
     be tried again and `records.jsonl` still has each sample once. A failed sample that had side effects stays
     too, unless `repeat_side_effects` is set.
 
@@ -59,7 +56,7 @@ class RunWriter:
         self.run = run
         self.done: set[str] = set()
         self.retried: set[str] = set()
-        self._turn = threading.Lock()
+        self._thread_lock = threading.Lock()
         self._synced = time.monotonic()
         with contextlib.ExitStack() as stack:
             try:
@@ -72,8 +69,8 @@ class RunWriter:
             describe_run(run, config, check_resume(run, {"settings": {}, **info}, accept_changes, is_stale))
             for draft in (*run.path.glob(".*.draft"), *run.path.glob("blobs/.*.draft")):
                 draft.unlink(missing_ok=True)
-            self._mend(is_stale, repeat_side_effects)
-            self._file = stack.enter_context((run.path / "records.jsonl").open("ab"))
+            self._set_aside(is_stale, repeat_side_effects)
+            self._file = stack.enter_context(run.records_path.open("ab"))
             stack.callback(lambda: os.fsync(self._file.fileno()))
             self._cleanup = stack.pop_all()
 
@@ -81,7 +78,7 @@ class RunWriter:
         """Store a record's images, then the record; give it back as saved. Blocks, and is thread-safe."""
         saved: Record = plain(record, self.run.blobs.put)
         line = to_json(saved) + b"\n"
-        with self._turn:
+        with self._thread_lock:
             self._lock.confirm()
             if saved["id"] in self.done:
                 raise ValueError(f"{saved['id']!r} is already recorded.")
@@ -97,10 +94,10 @@ class RunWriter:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._turn:
+        with self._thread_lock:
             self._cleanup.close()
 
-    def _mend(self, is_stale: Callable[[Record], bool], repeat_side_effects: bool) -> None:
+    def _set_aside(self, is_stale: Callable[[Record], bool], repeat_side_effects: bool) -> None:
         def stays(record: Record) -> bool:
             if record["status"] == "ok":
                 return not is_stale(record)
@@ -116,7 +113,7 @@ class RunWriter:
                 self.retried.update([record["id"]] if record else [])
         if not dropped and line.endswith(b"\n"):
             return
-        path = self.run.path / "records.jsonl"
+        path = self.run.records_path
         with (
             replacing(path) as kept,
             path.with_name("retried.jsonl").open("ab") as aside,
@@ -143,28 +140,8 @@ def amend_run(run: RunFolder, **entries: Any) -> None:
     write_json(run.path / "run.json", run.info() | entries)
 
 
-def call_entry(call: CallRecord) -> Call:
-    """One of `episode.calls` as a record holds it."""
-    return {
-        "name": call.name,
-        "arguments": call.arguments,
-        "outcome": call.outcome,
-        "text": call.text,
-        "variables": list(call.variables),
-        "images": list(call.images),
-        "started_at": call.started_at,
-        "ended_at": call.ended_at,
-        "queue_s": round(call.info.queue_s, 6),
-        "run_s": round(call.info.run_s, 6),
-        "source": call.info.source,
-        "attempts": call.info.attempts,
-        "worker": call.info.worker,
-        "node": call.info.node,
-    }
-
-
 def _packages() -> dict[str, str]:
-    found = {"python": platform.python_version(), "toolshed": toolshed.__version__}
+    found = {"python": platform.python_version(), "toolshed": __version__}
     for name in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)

@@ -33,7 +33,7 @@ class Backend(ABC):
     """One backend, inside its sender process. Only `open` may import its client."""
 
     url = ""  # where a person finds the result
-    stepped = 0.0  # when it last completed a step, by the monotonic clock
+    progressed_at = 0.0  # when it last completed a step, by the monotonic clock
 
     def __init__(self, run: RunFolder, settings: TracingSettings, config: dict[str, Any]) -> None:
         self.run, self.settings, self.config = run, settings, config
@@ -58,19 +58,19 @@ class Backend(ABC):
     def close(self, summary: Mapping[str, Any] | None) -> None:
         """Send the summary, which is None if the run did not reach its end."""
 
-    def rest(self) -> None:  # noqa: B027 - most have nothing to do
-        """Called between looks at the folder."""
+    def on_idle(self) -> None:  # noqa: B027 - most have nothing to do
+        """Called each time that no new record is waiting."""
 
     def in_sample(self, record: Record) -> bool:
         """The rollouts of a group are in or out together."""
         return self.settings.samples((record["step"], record["group"]) if "step" in record else record["id"])
 
-    def is_moving(self) -> bool:
+    def is_making_progress(self) -> bool:
         """Whether to go on waiting for it. Called from another thread."""
         return not self.outage()
 
     def outage(self) -> str:
-        """Why the server is of no use just now, or nothing."""
+        """Why the server is unavailable, or an empty string if it is available."""
         try:
             urllib.request.urlopen(self.health_url, timeout=min(self.settings.patience_s, 30)).close()
         except urllib.error.HTTPError as error:
@@ -101,7 +101,7 @@ def base_url() -> str:
     )
 
 
-def readable(record: Record) -> Record:
+def without_surrogates(record: Record) -> Record:
     """The record without lone surrogates, one of which would make a client drop its whole batch."""
     return cast(Record, json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace")))
 

@@ -1,12 +1,11 @@
 """The process that follows a run folder and feeds one backend: `python -m toolshed.tracing.sender`.
 
 A line on stdin, or its end, means that the run is over. From then on it writes a dot to stdout whenever the
-backend is seen to move, and at last one line of JSON.
+backend makes progress, and finally one line of JSON with the outcome.
 """
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
 import os
@@ -21,7 +20,8 @@ from typing import NoReturn
 from toolshed._util.files import read_json
 from toolshed.errors import InputError, ToolshedError
 from toolshed.records import Record, RunFolder, redact_text
-from toolshed.tracing.backend import Backend, Undelivered, readable
+from toolshed.records.lines import read_lines
+from toolshed.tracing.backend import Backend, Undelivered, without_surrogates
 from toolshed.tracing.settings import TracingSettings
 from toolshed.tracing.wandb_backend import WandbBackend
 from toolshed.tracing.weave_backend import WeaveBackend
@@ -35,13 +35,13 @@ class Sender:
     def __init__(self) -> None:
         self._ended = threading.Event()
         self._offset = 0
-        # The clients get neither pipe: they print, and ask for keys.
-        self._orders, self._replies = os.dup(0), os.dup(1)
+        # Keep both pipes from the backends' clients, which print to stdout and prompt for keys on stdin.
+        self._from_run, self._to_run = os.dup(0), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
 
     def feed(self, backend: Backend) -> None:
-        threading.Thread(target=self._keep_in_touch, args=(backend,), daemon=True).start()
+        threading.Thread(target=self._report_progress, args=(backend,), daemon=True).start()
         self._await_server(backend)
         backend.open()
         lost: Undelivered | None = None
@@ -56,23 +56,23 @@ class Sender:
                         raise
                     lost = error  # an outage in a long run must not cost the rest of it
                     self._await_server(backend)
-                backend.stepped = time.monotonic()
+                backend.progressed_at = time.monotonic()
             if last:
                 break
-            backend.rest()
+            backend.on_idle()
             self._ended.wait(_POLL_S)
         backend.close(backend.run.summary())
         if lost:
             raise lost
 
-    def say(self, text: str) -> None:
+    def report(self, text: str) -> None:
         try:
-            os.write(self._replies, text.encode())
+            os.write(self._to_run, text.encode())
         except BrokenPipeError:  # the run was killed
             os._exit(1)
 
-    def leave(self, url: str, problem: str) -> NoReturn:
-        self.say(json.dumps({"url": url, "problem": redact_text(problem)[:500]}) + "\n")
+    def exit(self, url: str, problem: str) -> NoReturn:
+        self.report(json.dumps({"url": url, "problem": redact_text(problem)[:500]}) + "\n")
         os._exit(0)  # the clients' exit handlers would wait for a dead server
 
     def _await_server(self, backend: Backend) -> None:
@@ -82,29 +82,26 @@ class Sender:
             print(outage, file=sys.stderr)
             self._ended.wait(10)
 
-    def _keep_in_touch(self, backend: Backend) -> None:
-        os.read(self._orders, 1)
+    def _report_progress(self, backend: Backend) -> None:
+        os.read(self._from_run, 1)
         self._ended.set()
-        backend.stepped = time.monotonic()
-        self.say(".")
-        while time.monotonic() - backend.stepped < _LONGEST_STEP_S + backend.settings.patience_s:
-            if backend.is_moving():
-                self.say(".")
+        backend.progressed_at = time.monotonic()
+        self.report(".")
+        while time.monotonic() - backend.progressed_at < _LONGEST_STEP_S + backend.settings.patience_s:
+            if backend.is_making_progress():
+                self.report(".")
             time.sleep(min(0.5, backend.settings.patience_s / 4))
-        self.leave(backend.url, f"it did not finish a step in {_LONGEST_STEP_S} s")
+        self.exit(backend.url, f"it did not finish a step in {_LONGEST_STEP_S} s")
 
     def _new_records(self, run: RunFolder) -> Iterator[Record]:
-        with contextlib.suppress(FileNotFoundError), (run.path / "records.jsonl").open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):  # it is still being written
-                    return
-                self._offset += len(line)
-                if line.strip():
-                    try:
-                        yield readable(json.loads(line))
-                    except ValueError:
-                        raise InputError(f"{run.path}/records.jsonl has a damaged line") from None
+        for line in read_lines(run.records_path, self._offset):
+            if line.is_damaged:
+                raise InputError(f"{run.records_path} has a damaged line")
+            if line.is_unfinished:
+                return
+            self._offset = line.end
+            if line.record:
+                yield without_surrogates(line.record)
 
 
 def main(name: str, job_path: Path) -> None:
@@ -117,7 +114,7 @@ def main(name: str, job_path: Path) -> None:
     except Exception as error:
         traceback.print_exc()
         problem = str(error) if isinstance(error, ToolshedError) else f"{type(error).__name__}: {error}"
-    sender.leave(backend.url if backend else "", problem)
+    sender.exit(backend.url if backend else "", problem)
 
 
 if __name__ == "__main__":

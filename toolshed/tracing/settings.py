@@ -11,6 +11,7 @@ import xxhash
 
 from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, require, unknown
+from toolshed.tracing.weave_internals import check_weave_version
 
 BACKENDS = ("weave", "wandb")
 
@@ -41,6 +42,8 @@ class TracingSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_nu
         for backend in settings.backends:
             if importlib.util.find_spec(backend) is None:
                 require(backend, "tracing")
+        if settings.weave:
+            check_weave_version()
         return settings
 
     @property

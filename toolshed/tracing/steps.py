@@ -9,7 +9,7 @@ from typing import Any
 from toolshed.records import Record, RunFolder
 
 
-class Step:
+class RolloutTotals:
     """The figures of some rollouts."""
 
     def __init__(self) -> None:
@@ -62,8 +62,8 @@ def is_validation(record: Record) -> bool:
 
 def summarize(run: RunFolder) -> dict[str, Any]:
     """The `summary.json` of a folder of rollouts, with a row of `table` for each step."""
-    whole = Step()
-    steps: dict[tuple[int, bool], Step] = defaultdict(Step)
+    whole = RolloutTotals()
+    steps: dict[tuple[int, bool], RolloutTotals] = defaultdict(RolloutTotals)
     for _, record in run.lines():
         if record and "step" in record:
             whole.add(record)

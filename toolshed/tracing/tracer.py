@@ -68,20 +68,20 @@ class _Sender:
                 start_new_session=True,  # Ctrl-C is for the run to handle
             )
         self.pipe = cast(IO[bytes], self.process.stdout)
-        self.said = b""
+        self.output = b""
         self.delivery: Delivery | None = None
 
     def end(self) -> None:
         with contextlib.suppress(OSError, ValueError), cast(IO[bytes], self.process.stdin) as pipe:
             pipe.write(b"\n")  # closing is not enough, as a fork of this process may hold the pipe too
 
-    def listen(self) -> bool:
-        """Read its signs of life (dots) and its last word (JSON). False once there is no more."""
+    def read_output(self) -> bool:
+        """Read its progress marks (dots) and its outcome (JSON). False once there is no more."""
         piece = self.pipe.read(65536)
-        self.said = (self.said + piece).lstrip(b".")
-        return bool(piece) and b"\n" not in self.said
+        self.output = (self.output + piece).lstrip(b".")
+        return bool(piece) and b"\n" not in self.output
 
-    def stop(self, otherwise: str) -> Delivery:
+    def stop(self, problem_if_silent: str) -> Delivery:
         if self.delivery is None:
             with contextlib.suppress(psutil.Error):
                 helpers = (
@@ -93,8 +93,8 @@ class _Sender:
             self.process.wait()
             self.end()
             self.pipe.close()
-            line, ended, _ = self.said.partition(b"\n")
-            report = json.loads(line) if ended else {"problem": otherwise}
+            line, ended, _ = self.output.partition(b"\n")
+            report = json.loads(line) if ended else {"problem": problem_if_silent}
             self.delivery = Delivery(self.backend, **report)
         return self.delivery
 
@@ -110,7 +110,7 @@ class Tracer:
         job = self._run.path.absolute() / "tracing" / "job.json"
         for backend in settings.backends:
             if backend == "weave" and settings.offline:
-                self._note(Delivery(backend, problem="Weave has no offline mode"))
+                self._announce(Delivery(backend, problem="Weave has no offline mode"))
                 continue
             try:
                 if not self._senders:
@@ -120,7 +120,7 @@ class Tracer:
                     )
                 self._senders.append(_Sender(backend, job))
             except OSError as error:
-                self._note(Delivery(backend, problem=str(error)))
+                self._announce(Delivery(backend, problem=str(error)))
 
     def record(self, record: Mapping[str, Any]) -> None:
         """Note that a record was added to the folder, where the senders find it. This never blocks.
@@ -131,8 +131,8 @@ class Tracer:
             gone = [sender for sender in self._senders if sender.process.poll() is not None]
             self._senders = [sender for sender in self._senders if sender not in gone]
         for sender in gone:
-            sender.listen()
-            self._note(sender.stop(f"its sender crashed (see {sender.log_path})"))
+            sender.read_output()
+            self._announce(sender.stop(f"its sender crashed (see {sender.log_path})"))
 
     def finish(self, summary: Mapping[str, Any] | None = None) -> list[Delivery]:
         """Send the rest and the summary. A backend that takes nothing for `patience_s` is left behind."""
@@ -160,7 +160,7 @@ class Tracer:
                 while deadlines:
                     ready = [key.data for key, _ in selector.select(0.1)]
                     for sender in list(deadlines):
-                        if sender in ready and sender.listen():
+                        if sender in ready and sender.read_output():
                             deadlines[sender] = time.monotonic() + patience
                         elif sender not in ready and time.monotonic() < deadlines[sender]:
                             continue
@@ -173,9 +173,9 @@ class Tracer:
                         break
         finally:
             for sender in senders:
-                self._note(sender.stop(stalled))
+                self._announce(sender.stop(stalled))
 
-    def _note(self, delivery: Delivery) -> None:
+    def _announce(self, delivery: Delivery) -> None:
         self._deliveries.append(delivery)
         if delivery.problem:
             log.warning(

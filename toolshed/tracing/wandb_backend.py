@@ -11,13 +11,13 @@ from typing import Any
 from toolshed.errors import require
 from toolshed.records import Record
 from toolshed.tracing.backend import NO_KEY, Backend, Undelivered, answer_of, base_url, numbers
-from toolshed.tracing.steps import Step, is_validation
+from toolshed.tracing.steps import RolloutTotals, is_validation
 from toolshed.values.trusted import hash_bytes
 
 _COLUMNS = ("id", "status", "image", "last_tool_image", "input", "output", "reward", "calls", "seconds")
 _IMAGE_SIDE = 512
 _CELL = 2000
-_STEP_OVER_S = 15.0  # of no rollouts
+_STEP_OVER_S = 15.0  # a training step counts as over once no rollout has come for this long
 
 
 class WandbBackend(Backend):
@@ -60,9 +60,9 @@ class WandbBackend(Backend):
         self._totals: Counter[str] = Counter()
         self._sums: dict[str, tuple[float, int]] = {}
         self._rows: list[Record] = []
-        self._steps: dict[int, dict[str, Step]] = defaultdict(lambda: defaultdict(Step))
+        self._steps: dict[int, dict[str, RolloutTotals]] = defaultdict(lambda: defaultdict(RolloutTotals))
         self._unsent: set[int] = set()
-        self._heard_at = time.monotonic()
+        self._last_rollout_at = time.monotonic()
         if self.info.get("pipeline") == "rollouts":
             for split in ("rollouts", "validation"):
                 self._run.define_metric(f"{split}/*", step_metric="training_step")
@@ -78,9 +78,9 @@ class WandbBackend(Backend):
             means = {f"mean/{name}": total / count for name, (total, count) in self._sums.items()}
             self._log(numbers(self._totals, "total/") | means)
 
-    def rest(self) -> None:
+    def on_idle(self) -> None:
         """A trainer's workers are killed without notice, so its last step cannot wait for `close`."""
-        if self._unsent and time.monotonic() - self._heard_at > _STEP_OVER_S:
+        if self._unsent and time.monotonic() - self._last_rollout_at > _STEP_OVER_S:
             self._log(self._take_step())
 
     def close(self, summary: Mapping[str, Any] | None) -> None:
@@ -110,7 +110,7 @@ class WandbBackend(Backend):
             self._log(self._take_step())
         self._steps[record["step"]]["validation" if is_validation(record) else "rollouts"].add(record)
         self._unsent.add(record["step"])
-        self._heard_at = time.monotonic()
+        self._last_rollout_at = time.monotonic()
 
     def _take_step(self) -> dict[str, float]:
         self._unsent.remove(step := min(self._unsent))

@@ -14,6 +14,7 @@ from typing import Any
 
 from toolshed.errors import require
 from toolshed.records import Record
+from toolshed.tracing import weave_internals
 from toolshed.tracing.backend import (
     NO_KEY,
     PUBLIC_URL,
@@ -22,7 +23,7 @@ from toolshed.tracing.backend import (
     answer_of,
     base_url,
     numbers,
-    readable,
+    without_surrogates,
 )
 from toolshed.tracing.spans import Span, span_tree
 from toolshed.values.trusted import hash_bytes
@@ -58,10 +59,9 @@ class WeaveBackend(Backend):
 
     def open(self) -> None:
         self._weave = require("weave", "tracing")
-        if require("weave.wandb_interface.context", "tracing").get_wandb_auth_context() is None:
+        if not weave_internals.has_credentials():
             raise Undelivered(NO_KEY)
-        # `init` asks PyPI for a newer version, and has no switch for that. This process is ours alone.
-        vars(require("weave.trace.init_message", "tracing"))["check_available"] = lambda *_: None
+        weave_internals.skip_update_check()
         client = self._weave.init("/".join(filter(None, (self.settings.entity, self.settings.project))))
         if client.project == "DISABLED":
             raise Undelivered(
@@ -69,15 +69,13 @@ class WeaveBackend(Backend):
             )
         self._errors = _Errors()
         logging.getLogger("weave").addHandler(self._errors)
-        self.url = require("weave.trace.urls", "tracing").project_weave_root_url(
-            client.entity, client.project
-        )
+        self.url = weave_internals.project_url(client)
 
-        # What a project has is noted, so that neither a resumed run nor an upload sends it twice.
+        # The ids that a project has got are kept, so that neither a resumed run nor an upload repeats them.
         name = f"tracing/weave-{hash_bytes(self.url.encode())[:12]}.sent"
-        self._ledger = self.run.path / name
-        ledgers = [*self.run.path.glob(name), *self.run.path.glob(f"shards/*/{name}")]
-        self._sent = {key for path in ledgers for key in path.read_text().split()}
+        self._sent_file = self.run.path / name
+        sent_files = [*self.run.path.glob(name), *self.run.path.glob(f"shards/*/{name}")]
+        self._sent = {key for path in sent_files for key in path.read_text().split()}
         self._attributes = {"run": self.name, "group": self.group, "tags": self.settings.tags}
         self._attributes["pipeline"] = self.info.get("pipeline")
         self._client = client
@@ -89,7 +87,7 @@ class WeaveBackend(Backend):
                 tree = span_tree(record, functools.partial(self.preview, side=_IMAGE_SIDE))
                 self._log(tree, None, self._attributes | _place_in_training(record), key)
                 keys.append(key)
-                self.stepped = time.monotonic()
+                self.progressed_at = time.monotonic()
         if keys:
             self._confirm(keys)
 
@@ -109,7 +107,9 @@ class WeaveBackend(Backend):
             trace_scores=False,
         )
         rows = (
-            r for r in map(readable, self.run.records()) if "scores" in r and self.settings.samples(r["id"])
+            r
+            for r in map(without_surrogates, self.run.records())
+            if "scores" in r and self.settings.samples(r["id"])
         )
         for count, record in enumerate(rows, 1):
             episode = f"weave:///{self._client.entity}/{self._client.project}/call/{self._call_id(record)}"
@@ -117,17 +117,17 @@ class WeaveBackend(Backend):
             # Weave counts rows with equal inputs as trials of one question.
             asked = {key: value for key, value in record["input"].items() if key != "repeat"}
             evaluation.log_example(asked, output, numbers(record["scores"]))
-            self.stepped = time.monotonic()
+            self.progressed_at = time.monotonic()
             if count % 500 == 0:
                 self._confirm([])
         # The rows may be a sample, and the run may weigh them; its own figures are the result.
         evaluation.log_summary(dict(summary.get("headline", {})), auto_summarize=False)
         self._confirm([key])
 
-    def is_moving(self) -> bool:
+    def is_making_progress(self) -> bool:
         if self._client is None:
-            return super().is_moving()
-        before, self._last_seen = self._last_seen, (self._client.num_outstanding_jobs, self.stepped)
+            return super().is_making_progress()
+        before, self._last_seen = self._last_seen, (self._client.num_outstanding_jobs, self.progressed_at)
         return before != self._last_seen and not self._errors.seen
 
     def _log(self, span: Span, parent: Any, attributes: dict[str, Any], call_id: str | None = None) -> None:
@@ -139,7 +139,7 @@ class WeaveBackend(Backend):
             display_name=span.label[:_MAX_LABEL] or span.kind,
             use_stack=False,
             started_at=_moment(span.started_at),
-            _call_id_override=call_id,
+            **weave_internals.with_call_id(call_id),
         )
         for child in span.children:
             self._log(child, call, attributes)
@@ -151,7 +151,7 @@ class WeaveBackend(Backend):
         if errors := self._errors.seen[:]:
             self._errors.seen.clear()
             raise Undelivered(f"the server did not take everything ({errors[0].strip()[:200]})")
-        with self._ledger.open("a") as file:
+        with self._sent_file.open("a") as file:
             file.writelines(f"{key}\n" for key in keys)
 
     def _call_id(self, record: Record) -> str:

@@ -15,8 +15,6 @@ from toolshed.agent.hermes.rendering import (
     to_chat,
 )
 
-Turn = ChatMessage
-
 __all__ = [
     "MAX_CALLS",
     "MAX_DEPTH",

@@ -74,7 +74,7 @@ class AnthropicProvider(ApiProvider):
             "thinking": self._thinking(options.pop("thinking_mode", None), options.get("max_tokens", 0)),
         }
         request = without_none(request) | options
-        turns = request["messages"] = self._turns(messages, _digest("", _setting(request)))
+        turns = request["messages"] = self._turns(messages, _digest("", _preamble(request)))
         if (
             tools and turns and turns[-1]["role"] == "user"
         ):  # the next turn then reads all this from the cache
@@ -85,7 +85,7 @@ class AnthropicProvider(ApiProvider):
         blocks = [without_none(block) for block in reply["content"]]
         usage = without_none(reply.get("usage") or {})
         cached = usage.get("cache_read_input_tokens", 0)
-        prefix = _digest("", _setting(request))
+        prefix = _digest("", _preamble(request))
         for turn in request["messages"]:
             prefix = _digest(prefix, turn)
         return Message(
@@ -128,16 +128,16 @@ class AnthropicProvider(ApiProvider):
                 for turn in turns[digested:]:
                     prefix = _digest(prefix, turn)
                 digested = len(turns)
-                role, blocks = "assistant", self._said(message, prefix)
+                role, blocks = "assistant", self._assistant_blocks(message, prefix)
             else:
-                role, blocks = "user", self._heard(message)
+                role, blocks = "user", self._user_blocks(message)
             if turns[digested:] and turns[-1]["role"] == role:
                 turns[-1]["content"] += blocks
             elif blocks:
                 turns.append({"role": role, "content": blocks})
         return turns
 
-    def _said(self, message: Message, prefix: str) -> list[Json]:
+    def _assistant_blocks(self, message: Message, prefix: str) -> list[Json]:
         blocks: list[Json] = [{"type": "text", "text": message.text}]
         blocks += [
             {
@@ -156,7 +156,7 @@ class AnthropicProvider(ApiProvider):
                 blocks = original
         return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 
-    def _heard(self, message: Message) -> list[Json]:
+    def _user_blocks(self, message: Message) -> list[Json]:
         source = {"type": "base64", "media_type": f"image/{self.image_format}"}
         blocks: list[Json] = [
             {"type": "text", "text": part}
@@ -208,7 +208,7 @@ class BedrockProvider(AnthropicProvider):
         return super().request(messages, tools, options)
 
 
-def _setting(request: Json) -> Json:
+def _preamble(request: Json) -> Json:
     return {"content": [{key: request.get(key) for key in ("model", "system", "tools")}]}
 
 

@@ -9,7 +9,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 from PIL.Image import Image
 
@@ -18,7 +18,13 @@ from toolshed._util.operational import Operational
 from toolshed._util.redaction import REDACTED, is_secret, redact_text
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.pictures import ImageFormat, fit, to_base64
-from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, RequestRejected, check_numbers
+from toolshed.agent.providers.base import (
+    ContextFull,
+    Provider,
+    ProviderFault,
+    RequestRejected,
+    check_settings,
+)
 from toolshed.agent.providers.identity import Identity, code_identity
 from toolshed.errors import ConfigError, ToolshedError, require, unknown
 from toolshed.sdk.spec import Schema
@@ -68,12 +74,12 @@ class ApiProvider(Provider):
         options: Mapping[str, Any] | None = None,
         **client_kwargs: Any,
     ) -> None:
-        check_numbers(max_tokens=max_tokens, temperature=temperature, max_retries=max_retries)
+        check_settings(
+            max_tokens=max_tokens, temperature=temperature, max_retries=max_retries, image_format=image_format
+        )
         self.model = str(model or self.defaults.get("model", ""))
         self.keep_dots_in_tool_names = keep_dots_in_tool_names
         self.image_format: ImageFormat = image_format or self.defaults.get("image_format", "jpeg")
-        if self.image_format not in get_args(ImageFormat):
-            raise ConfigError(unknown("image_format", image_format, get_args(ImageFormat)))
         given = without_none({"max_tokens": max_tokens, "temperature": temperature})
         self.options: Json = {**self.defaults.get("options", {}), **given, **(options or {})}
         self._api_key_env = api_key_env or self.defaults.get("api_key_env")
@@ -119,7 +125,7 @@ class ApiProvider(Provider):
             try:
                 self._client = kind(**settings)
             except (ValueError, TypeError) as error:
-                raise ConfigError(self._scrub(f"Cannot set up {self.name}: {error}")) from None
+                raise ConfigError(self._redact(f"Cannot set up {self.name}: {error}")) from None
         return self._client
 
     def client_settings(self, settings: Json) -> Json:
@@ -132,7 +138,7 @@ class ApiProvider(Provider):
         key = str(self._settings.get("api_key") or os.environ.get(self._api_key_env or "", "")).strip()
         if not key and self._key_is_named:
             raise ConfigError(
-                self._scrub(f"api_key_env names a variable that is not set: {self._api_key_env}.")
+                self._redact(f"api_key_env names a variable that is not set: {self._api_key_env}.")
             )
         return key
 
@@ -154,7 +160,7 @@ class ApiProvider(Provider):
         try:
             return self.read(reply, request)
         except (LookupError, TypeError, AttributeError) as error:
-            raise ProviderFault(self._scrub(f"{self.name} sent no turn, but: {str(reply)[:300]}")) from error
+            raise ProviderFault(self._redact(f"{self.name} sent no turn, but: {str(reply)[:300]}")) from error
 
     def sort_options(self, request: Json, valid: Sequence[str]) -> Json:
         """Deal with the fields that the SDK's method does not take."""
@@ -176,10 +182,10 @@ class ApiProvider(Provider):
             raise self._status_error(where, error.status_code, str(error.body or error)) from None
         except (sdk.APIError, json.JSONDecodeError) as error:
             cause = f"{error} {error.__cause__ or ''}".strip()
-            raise ProviderFault(self._scrub(f"No answer from {where}: {cause}")) from None
+            raise ProviderFault(self._redact(f"No answer from {where}: {cause}")) from None
         if not hasattr(reply, "to_dict"):
             raise ProviderFault(
-                self._scrub(f"{where} sent no JSON. Check base_url. It sent: {str(reply)[:200]}")
+                self._redact(f"{where} sent no JSON. Check base_url. It sent: {str(reply)[:200]}")
             )
         return dict(reply.to_dict(warnings=False))
 
@@ -195,7 +201,7 @@ class ApiProvider(Provider):
         return f"data:image/{self.image_format};base64,{self.encoded(message, image)}"
 
     def _status_error(self, where: str, status: int, body: str) -> ToolshedError:
-        said = self._scrub(f"{where} answered {status}: {body[:2000]}")
+        said = self._redact(f"{where} answered {status}: {body[:2000]}")
         if status in (401, 402, 403):
             return ConfigError(f"{said}\nCheck the API key, and that it may use {self.model or 'the model'}.")
         if status in (404, 405, 501):
@@ -204,7 +210,7 @@ class ApiProvider(Provider):
             return ProviderFault(said)
         return ContextFull(said) if status == 413 or _TOO_LONG.search(body) else RequestRejected(said)
 
-    def _scrub(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         """Servers quote a wrong key, and errors are saved in records."""
         given = [value for key, value in self._settings.items() if is_secret(key)]
         for secret in (*given, os.environ.get(self._api_key_env or "")):

@@ -10,13 +10,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import pydantic
+
 from toolshed._util.files import plain
 from toolshed._util.fingerprints import weights_fingerprint
 from toolshed._util.redaction import redact
+from toolshed._util.settings import parse_settings
 from toolshed.agent.messages import IMAGE_MARK, Message
+from toolshed.agent.pictures import ImageFormat
 from toolshed.agent.providers.identity import Identity, code_identity
 from toolshed.agent.providers.reading import read_turn as read_turn
-from toolshed.errors import ConfigError, ToolFault, ToolshedError
+from toolshed.errors import ToolFault, ToolshedError
 from toolshed.sdk.names import underscored
 from toolshed.sdk.spec import Schema
 
@@ -37,13 +41,21 @@ class ContextFull(RequestRejected):
     """The conversation no longer fits the model's context."""
 
 
-def check_numbers(**settings: object) -> None:
-    """Refuse a provider's setting that is given but is no number, or is out of range."""
-    for name, value in settings.items():
-        whole, least = name.startswith("max_"), int(name == "max_tokens")
-        is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
-        if value is not None and not (is_number and value >= least):  # type: ignore[operator]
-            raise ConfigError(f"{name} must be a {'whole ' * whole}number from {least}, not {value!r}.")
+class ProviderSettings(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+    """The types and ranges of the settings that the built-in providers take."""
+
+    max_tokens: pydantic.PositiveInt | None = None
+    temperature: pydantic.NonNegativeFloat | None = None
+    max_retries: pydantic.NonNegativeInt | None = None
+    image_format: ImageFormat | None = None
+    tool_calls: CallStyle | None = None
+    batch_size: pydantic.PositiveInt = 1
+    gpus: pydantic.NonNegativeInt = 0
+    delay: pydantic.NonNegativeFloat | None = None
+
+
+def check_settings(**settings: object) -> None:
+    parse_settings(ProviderSettings, settings, "")
 
 
 class Provider(ABC):

@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 from PIL.Image import Image
 
@@ -15,10 +15,10 @@ from toolshed._util.coroutines import run_sync
 from toolshed.agent import hermes
 from toolshed.agent.messages import Finish, Message, Native, Usage, valid_text
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
-from toolshed.agent.providers.base import CallStyle, ProviderFault, RequestRejected
+from toolshed.agent.providers.base import CallStyle, ProviderFault, RequestRejected, check_settings
 from toolshed.agent.providers.identity import Identity, code_identity, server_identity
 from toolshed.agent.providers.sampling import NEUTRAL_SAMPLING, TRANSFORMERS_OPTIONS, transformers_sampling
-from toolshed.errors import ConfigError, ToolshedError, unknown
+from toolshed.errors import ConfigError, ToolshedError
 from toolshed.sdk.spec import Schema
 
 #: Where an engine's turn is cut, for a program that gives no stop strings.
@@ -55,9 +55,8 @@ class CompatibleProvider(ApiProvider):
         **settings: Any,
     ) -> None:
         super().__init__(model, **settings)
+        check_settings(tool_calls=tool_calls)
         self.tool_calls = tool_calls or self.defaults.get("tool_calls", "native")
-        if self.tool_calls not in get_args(CallStyle):
-            raise ConfigError(unknown("tool_calls", tool_calls, get_args(CallStyle)))
         self.tools_prompt = None if tools_prompt is None else hermes.checked_template(tools_prompt)
         self._card: Json | None = None
         self.keep_dots_in_tool_names |= self.tool_calls == "hermes"

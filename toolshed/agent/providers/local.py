@@ -12,7 +12,7 @@ from typing import Any
 from toolshed._util.operational import Operational
 from toolshed.agent import hermes
 from toolshed.agent.messages import Finish, Message, Usage
-from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, check_numbers
+from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, check_settings
 from toolshed.agent.providers.identity import Identity, checkpoint_identity, code_identity
 from toolshed.agent.providers.sampling import TRANSFORMERS_OPTIONS, WHEN_SAMPLING, transformers_sampling
 from toolshed.errors import ConfigError, StartError, unknown
@@ -63,9 +63,7 @@ class LocalProvider(Provider):
         processor_options: Mapping[str, Any] | None = None,
         batch_size: int = 1,
     ) -> None:
-        check_numbers(max_tokens=max_tokens, temperature=temperature)
-        if type(batch_size) is not int or batch_size < 1:
-            raise ConfigError(f"batch_size must be a whole number from 1, not {batch_size!r}.")
+        check_settings(max_tokens=max_tokens, temperature=temperature, batch_size=batch_size)
         self.batch_size = batch_size
         self.model = model
         self.tools_prompt = None if tools_prompt is None else hermes.checked_template(tools_prompt)
@@ -75,7 +73,7 @@ class LocalProvider(Provider):
         self._loaded: Pretrained | None = None
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "toolshed-model")
         self._arrived: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self._waiting: list[_Job] = []  # the thread's own
+        self._waiting: list[_Job] = []  # used only by that thread
 
     @property
     def checkpoint(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from toolshed.agent import hermes
 from toolshed.agent.messages import Message, ToolCall
-from toolshed.agent.providers.base import Provider, check_numbers
+from toolshed.agent.providers.base import Provider, check_settings
 from toolshed.agent.providers.identity import Identity, code_identity
 from toolshed.errors import ConfigError
 from toolshed.sdk.spec import Schema
@@ -38,7 +38,7 @@ class ScriptedProvider(Provider):
     def __init__(
         self, replies: Sequence[Reply] | Script | str = (), delay: float = 0.0, model: str = "scripted"
     ) -> None:
-        check_numbers(delay=delay)
+        check_settings(delay=delay)
         self.replies: Sequence[Reply] | Script = _load(replies) if isinstance(replies, str) else replies
         self.delay = delay
         self.model = model

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from cachetools import LRUCache
+
 from toolshed._util.files import inside
 from toolshed.errors import InputError
 from toolshed.records import RunFolder
@@ -31,7 +33,7 @@ class RunFolders:
         for root in dict.fromkeys(Path(root).expanduser().resolve() for root in roots):
             self.roots[root.name if root.name and root.name not in self.roots else str(root)] = root
         self._found: dict[str, Path] = {}
-        self._indexes: dict[str, RunIndex] = {}
+        self._indexes: LRUCache[str, RunIndex] = LRUCache(_KEPT_INDEXES)
         self._lock = threading.Lock()
 
     def scan(self) -> dict[str, Path]:
@@ -55,12 +57,7 @@ class RunFolders:
     def index(self, name: str) -> RunIndex:
         run = self.run(name)
         with self._lock:
-            self._indexes[name] = index = self._indexes.pop(name, None) or RunIndex(
-                run.path / "records.jsonl"
-            )
-            if len(self._indexes) > _KEPT_INDEXES:
-                del self._indexes[next(iter(self._indexes))]
-        return index
+            return self._indexes.setdefault(name, RunIndex(run.records_path))
 
     def describe(self, name: str) -> dict[str, Any]:
         """Raises `InputError` for a run that is damaged or of another format."""
@@ -70,9 +67,11 @@ class RunFolders:
         if summary is not None:
             state = "finished" if summary.get("complete", True) else "incomplete"
         else:
-            beat_at, signed = _stat(run.path / ".lock")
-            is_live = time.time() - beat_at < 3 * LEASE_S if signed else time.time() - changed_at < _QUIET_S
-            state = "live" if is_live and (signed or not beat_at) else "stopped"
+            heartbeat_at, is_locked = _stat(run.path / ".lock")
+            is_live = (
+                time.time() - heartbeat_at < 3 * LEASE_S if is_locked else time.time() - changed_at < _QUIET_S
+            )
+            state = "live" if is_live and (is_locked or not heartbeat_at) else "stopped"
         headline = (summary or {}).get("headline")
         return {
             "name": name,

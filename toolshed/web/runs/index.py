@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 import time
@@ -10,10 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pydantic_core
-
 from toolshed.errors import InputError
 from toolshed.records import Record
+from toolshed.records.lines import read_lines
 
 MAX_LINE_BYTES = 64 * 2**20
 #: One request reads for this long, so that a run of any size shows its first records at once.
@@ -48,14 +46,14 @@ class RunIndex:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._start_over(0)
+        self._reset(0)
 
     def refresh(self) -> Snapshot:
         with self._lock:
             try:
-                read = self._read_on()
+                read = self._read_new_lines()
             except FileNotFoundError:
-                self._start_over(0)
+                self._reset(0)
                 read = 1.0
             except OSError as error:
                 raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
@@ -64,41 +62,38 @@ class RunIndex:
     def records(self, rows: Iterable[Row]) -> list[Record]:
         found = []
         for row in rows:
-            with self._path.open("rb") as file:
-                file.seek(row.at)
-                record = _parse(file.readline(MAX_LINE_BYTES))
-            if not isinstance(record, dict) or record.get("id") != row.id:
+            line = next(read_lines(self._path, row.at, MAX_LINE_BYTES), None)
+            if line is None or line.record is None or line.record["id"] != row.id:
                 raise InputError("The run was rewritten just now, as a resume does. Reload the page.")
-            found.append(record)
-        return found  # type: ignore[return-value]
+            found.append(line.record)
+        return found
 
-    def _start_over(self, inode: int) -> None:
+    def _reset(self, inode: int) -> None:
         self._inode, self._offset, self._damaged, self._last_line = inode, 0, 0, b""
         self._rows: list[Row] = []
         self._shared: dict[Calls, Calls] = {}
         self._asked: dict[str, int] = {}
 
-    def _read_on(self) -> float:
+    def _read_new_lines(self) -> float:
         deadline = time.monotonic() + SLICE_S
-        with self._path.open("rb", buffering=2**20) as file:
+        with self._path.open("rb") as file:
             found, last = os.fstat(file.fileno()), self._last_line
             # A resume replaces the file, and the new one may get an inode that was seen before.
             if (
                 found.st_ino != self._inode
                 or os.pread(file.fileno(), len(last), self._offset - len(last)) != last
             ):
-                self._start_over(found.st_ino)
-            file.seek(self._offset)
-            while line := file.readline(MAX_LINE_BYTES):
-                if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES and _parse(line) is None:
-                    break  # it is still being written
-                try:
-                    self._rows.append(self._row(_parse(line)))
-                except (AttributeError, LookupError, TypeError, OverflowError):
-                    self._damaged += bool(line.strip())
-                self._offset, self._last_line = self._offset + len(line), line
-                if time.monotonic() > deadline and self._offset < found.st_size:
-                    return self._offset / found.st_size
+                self._reset(found.st_ino)
+        for line in read_lines(self._path, self._offset, MAX_LINE_BYTES):
+            if line.is_unfinished and len(line.data) < MAX_LINE_BYTES:
+                break
+            try:
+                self._rows.append(self._row(line.record))
+            except (AttributeError, LookupError, TypeError, OverflowError):
+                self._damaged += bool(line.data.strip())
+            self._offset, self._last_line = line.end, line.data
+            if time.monotonic() > deadline and self._offset < found.st_size:
+                return self._offset / found.st_size
         return 1.0
 
     def _row(self, record: Any) -> Row:
@@ -128,13 +123,3 @@ class RunIndex:
             pair=pair,
             words=words.lower(),
         )
-
-
-def _parse(line: bytes) -> Any:
-    try:
-        return pydantic_core.from_json(line, cache_strings="keys")
-    except ValueError:
-        try:
-            return json.loads(line)  # slower, but takes a lone surrogate and a byte-order mark
-        except (ValueError, RecursionError):
-            return None
