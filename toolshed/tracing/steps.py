@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from toolshed.records import Record, RunFolder
+from toolshed.scoring import TASKS
 
 
 class RolloutTotals:
@@ -16,6 +17,7 @@ class RolloutTotals:
         self._counts: Counter[str] = Counter()
         self._waited = 0.0
         self._rewards: dict[tuple[int, str], list[float]] = defaultdict(list)
+        self._metrics: dict[str, list[float]] = defaultdict(list)  # of users' scorers, besides the reward
 
     def add(self, record: Record) -> None:
         self._counts.update({"rollouts": 1, record["status"]: 1, "retries": record["attempts"] - 1})
@@ -25,6 +27,10 @@ class RolloutTotals:
         self._waited += tool_wait(record)
         if "scores" in record:
             self._rewards[record["step"], record["group"]].append(record["scores"]["reward"])
+            self._counts["doubtful_units"] += bool(record["output"].get("doubtful_unit"))
+            if record["input"].get("task") not in (None, *TASKS):
+                for name in record["scores"].keys() - {"reward", "readable", "passed"}:
+                    self._metrics[name].append(record["scores"][name])
 
     def figures(self) -> dict[str, float]:
         counts, rollouts = self._counts, self._counts["rollouts"]
@@ -44,7 +50,9 @@ class RolloutTotals:
             figures["reward"] = fmean(reward for group in self._rewards.values() for reward in group)
         if groups := [group for group in self._rewards.values() if len(group) > 1]:
             figures["equal_reward_groups"] = fmean(min(group) == max(group) for group in groups)
-        return figures
+        if counts["doubtful_units"]:
+            figures["doubtful_units"] = counts["doubtful_units"]
+        return figures | {f"scorer_{name}": fmean(values) for name, values in sorted(self._metrics.items())}
 
 
 def tool_wait(record: Record) -> float:
