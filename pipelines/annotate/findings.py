@@ -114,11 +114,11 @@ def print_findings(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[s
         rows.sort(key=lambda row: row[0])
     for name in header:
         is_text = name in ("Image", "Object", "Caveats")
-        # The unit goes on a line of its own, so that the table fits 80 columns.
+        # Units go on a line of their own, and sizes lose their spaces, so that the table fits 80 columns.
         title = name.replace(" (", "\n(")
         table.add_column(title, overflow="fold", justify="left" if is_text else "right")
     for row in itertools.islice(rows, _ROWS_PRINTED):
-        table.add_row(*map(printable, row))
+        table.add_row(*(printable(cell).replace(" × ", "×") for cell in row))
     if rows:
         console.print(table)
     counts = [f"{label}: {figures[key]:,}." for key, label in _STATS.items() if figures.get(key)]

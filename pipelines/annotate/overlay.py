@@ -58,7 +58,7 @@ def _tint(canvas: Image.Image, mask: rle.Rle, colour: str) -> None:
 
 def _footnote(canvas: Image.Image, reasons: Sequence[str]) -> Rectangle:
     """Say at the bottom why every size in the picture is an estimate, and return the room that this takes."""
-    font, lines = ImageFont.load_default(17), ["~ marks an estimate:", *reasons]
+    font, lines = ImageFont.load_default(17), ["Sizes and distances are estimates:", *reasons]
     if font.getlength(joined := f"{lines[0]} {'; '.join(reasons)}") + 20 <= canvas.width:
         lines = [joined]
     place = (0, canvas.height - 24 * len(lines) - 10, max(map(font.getlength, lines)) + 20, canvas.height)
@@ -108,8 +108,8 @@ def _label(canvas: Image.Image, found: Mapping[str, Any], colour: str, taken: li
     x, y = (found["box"] or found["point"])[:2]
     if box := found["box_3d"]:
         sides = " x ".join(f"{side:.2f}" for side in box["extent"])
-        mark = "~" if found["size_caveats"] else ""
-        lines.append((f"{mark}{sides} m, {mark}{box['distance']:.2f} m away", small, "white"))
+        mark = "about " if found["size_caveats"] else ""
+        lines.append((f"{mark}{sides} m, {box['distance']:.2f} m away", small, "white"))
         if own := [_OWN_CAVEATS[name] for name in found["size_caveats"] if name in _OWN_CAVEATS]:
             lines.append((", ".join(own), small, _CAUTION))
         if (corners := _corners(box)) is not None:

@@ -33,7 +33,9 @@ export function picture({ image, marks = [], title }, source) {
 }
 
 export function table({ header, rows, note }) {
-  const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, shown(cell))));
+  // Headings and lists of words may wrap, so that a wide table fits beside a picture. Numbers stay on one line.
+  const style = (tag, cell) => (tag === "th" || /[a-z], [a-z]/.test(cell) ? { "white-space": "normal" } : {});
+  const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, { style: style(tag, cell) }, shown(cell))));
   return [
     el("div", { class: "scroll" }, el("table", {}, line("th", header), rows.map((row) => line("td", row)))),
     note ? el("p", { class: "faint" }, note) : null,
