@@ -12,9 +12,10 @@ from PIL import Image
 from toolshed.records.annotations import ASSUMED_UP, OBJECT_COLUMNS, completed, explain, object_row
 from toolshed.records.report import Card, Mark, Table, Tone
 from toolshed.records.shapes import ImageRef, Record
-from toolshed.scoring import read_prediction, read_truth
+from toolshed.scoring import TASKS, Context, read_prediction, read_truth
 from toolshed.scoring.coordinates import read_points
 from toolshed.scoring.regions import hull_outline
+from toolshed.scoring.tasks import WITH_COORDINATES
 
 Store = Callable[[Image.Image], ImageRef]
 
@@ -63,8 +64,13 @@ def question_card(record: Record, store: Store) -> Card:
     caption = " ".join(question.split())[:160]
     if record["status"] == "ok":
         fields["Answer"] = record["output"]["answer"][:2000] or "none"
-        if asked["task"] in ("choice", "yes_no"):  # which have nothing to draw
-            caption = f"Truth {truth[:20]}, answer {fields['Answer'][:20]}. {caption}"
+        fields |= {
+            name: str(value)[:2000]
+            for name, value in record["output"].get("details", {}).items()
+            if name not in fields
+        }
+        if asked["task"] not in WITH_COORDINATES:  # so there is nothing to draw
+            caption = f"Truth {str(truth)[:20]}, answer {fields['Answer'][:20]}. {caption}"
         facets["Stop"] = str(record["stop_reason"]).replace("_", " ")
         facets["Calls"] = sorted({call["outcome"] for call in record["calls"]})
     return Card(
@@ -76,7 +82,7 @@ def question_card(record: Record, store: Store) -> Card:
         marks=list(_marks(record, store)),
         facets=facets,
         fields=fields,
-        table=_metrics(record) if record["status"] == "ok" else None,
+        table=_metrics(record) if record["status"] == "ok" and "scores" in record else None,
         record=record,
     )
 
@@ -85,12 +91,21 @@ def _outcome(record: Record) -> tuple[str, str, Tone]:
     """The filter's value, the badge and its tone."""
     if record["status"] != "ok":
         return _FAILURES[record["status"]], _FAILURES[record["status"]], "bad"
-    scores = record["scores"]
-    if not scores["readable"]:
+    if not (scores := record.get("scores")):  # a rollout whose reward came from the trainer's own function
+        return "not scored", "not scored", ""
+    if record["output"].get("doubtful_unit") and not scores["passed"]:
+        return "doubtful unit", "doubtful unit", "warn"
+    if not scores["readable"] and not scores["reward"]:
         return "unreadable", "unreadable", "warn"
     word = "right" if scores["passed"] else "wrong"
-    graded = f"MACE {scores['mace']:.0f}" if "mace" in scores else f"IoU {100 * scores['reward']:.0f}"
-    return word, word if "correct" in scores else graded, "good" if scores["passed"] else "bad"
+    task, badge = record["input"]["task"], word
+    if task == "grasp":
+        badge = f"MACE {scores['mace']:.0f}"
+    elif task in ("boxes", "pose", "number"):
+        badge = f"{'MRA' if task == 'number' else 'IoU'} {100 * scores['reward']:.0f}"
+    elif task not in TASKS and task != "judge":
+        badge = f"reward {scores['reward']:.2f}"
+    return word, badge, "good" if scores["passed"] else "bad"
 
 
 def _metrics(record: Any) -> Table:
@@ -101,7 +116,9 @@ def _metrics(record: Any) -> Table:
     def shown(value: float) -> str:
         return ("yes" if value else "no") if isinstance(value, bool) else f"{value:.3f}"
 
-    names = [name for name in variants[0] if name not in ("readable", "passed", "first_character")]
+    names = [
+        name for name in variants[0] if name not in ("readable", "passed", "first_character", "mra_strict")
+    ]
     rows = [
         [label, *(shown(scores[name]) for name in names)]
         for label, scores in zip(("corrected", "published"), variants, strict=False)
@@ -110,16 +127,18 @@ def _metrics(record: Any) -> Table:
 
 
 def _marks(record: Record, store: Store) -> Iterator[Mark]:
-    task = record["input"]["task"]
+    task, context = record["input"]["task"], Context.of(record["input"])
     if task == "point_in_mask":
         mask = Image.fromarray(read_truth(task, record["input"]["ground_truth"]))
         yield Mark("mask", color=_TRUTH, label="truth", image=store(mask))
-    else:
-        yield from _shapes(task, read_truth(task, record["input"]["ground_truth"]), _TRUTH, "truth")
+    elif task in WITH_COORDINATES and "scores" in record:  # without scores, its unit may be unknown
+        yield from _shapes(task, read_truth(task, record["input"]["ground_truth"], context), _TRUTH, "truth")
     mentioned = [p for p in read_points(record["input"]["question"]) if min(p) > 0 and max(p) < 1]
     if 0 < len(mentioned) <= _MAX_MENTIONED:
         yield Mark("points", mentioned, _MENTIONED, "in the question")
-    predicted = read_prediction(task, record["output"].get("response"))
+    if task not in WITH_COORDINATES:
+        return
+    predicted = read_prediction(task, record["output"].get("response"), context=context)
     if predicted is not None and task.startswith("point_"):
         yield Mark("points", [predicted], _PREDICTION, "prediction")
     elif predicted is not None:
