@@ -148,11 +148,8 @@ def _refusal(run: RunFolder, found: Comparison) -> str:
             f"{run.path} holds a run with other settings:\n{found.listing()}\n"
             "Go back to those settings to resume it, or give another out=DIR."
         )
-    rescore = ""
-    if all(key.startswith("scorer") for key in found.changes):
-        rescore = f"To score the saved replies with today's scorers, run `toolshed score {run.path}`. "
     return (
-        f"{run.path} holds a run with other settings, code or weights:\n{found.listing()}\n{rescore}"
+        f"{run.path} holds a run with other settings, code or weights:\n{found.listing()}\n"
         "To start afresh, give another out=DIR or delete that folder. To keep its results and go on, add "
         "accept_changes=true; the figures will then say so."
     )

@@ -143,7 +143,11 @@ def router(site: Site) -> APIRouter:
             card | {"change": change(a, b), "other": {"at": b.at, "score": b.score}}
             for card, (a, b) in zip(cards(index, [a for a, _ in page]), page, strict=True)
         ]
+        notes = [f"{run['name']}: {caveat}" for run in runs for caveat in run["caveats"]]
+        if scored and _scoring(index, scored[0][0]) != _scoring(folders.index(asked.b), scored[0][1]):
+            notes.append("The two runs were not scored alike. `toolshed compare` says what differs.")
         figures = {
+            "notes": notes,
             "pairs": len(paired),
             "means": [mean_score([pair[side] for pair in scored]) for side in (0, 1)],
             "changes": Counter(change(*pair) for pair in paired),
@@ -164,6 +168,11 @@ def router(site: Site) -> APIRouter:
 def _page(items: Sequence[T], start: int) -> tuple[int, Sequence[T]]:
     start = min(start, max(0, len(items) - 1) // PAGE * PAGE)
     return start, items[start : start + PAGE]
+
+
+def _scoring(index: RunIndex, row: Row) -> object:
+    """The scorers' settings and code that a record was scored with."""
+    return (index.records([row])[0].get("input") or {}).get("scoring")
 
 
 def _card(record: Record, store: Store) -> Card:

@@ -72,13 +72,14 @@ class RunFolders:
                 time.time() - heartbeat_at < 3 * LEASE_S if is_locked else time.time() - changed_at < _QUIET_S
             )
             state = "live" if is_live and (is_locked or not heartbeat_at) else "stopped"
-        headline = (summary or {}).get("headline")
+        headline, caveats = ((summary or {}).get(key) for key in ("headline", "caveats"))
         return {
             "name": name,
             "pipeline": info.get("pipeline"),
             "model": info.get("model"),
             "state": state,
             "stopped": (summary or {}).get("stopped"),
+            "caveats": [str(each) for each in caveats] if isinstance(caveats, list) else [],
             "changed_at": changed_at,
             "headline": headline if isinstance(headline, dict) else {},
         }

@@ -104,7 +104,8 @@ class RunIndex:
         if objects := (record.get("output") or {}).get("objects"):
             words += " ".join(["", *{found["label"] for found in objects}])
         calls = frozenset((str(call["name"])[:100], str(call["outcome"])) for call in record.get("calls", ()))
-        group, pair = asked.get("question_id") if "repeat" in asked else None, name
+        group = asked.get("question_id") if "repeat" in asked else None
+        pair = f"{name} {asked.get('fingerprint')}"  # two tables may give one id to different questions
         if "group" in record:  # a rollout's id is random, so it is the n-th try at its question
             about = str(hash((str(question), str(record.get("images", ())[:1]))))
             self._asked[about] = tries = self._asked.get(about, 0) + 1
