@@ -1,4 +1,7 @@
-"""The rollouts of one prompt that run in this process, and the reward that sways none of them."""
+"""The rollouts of one prompt that run in this process: a group, within which GRPO compares rewards.
+
+A rollout that faults must not change the others' advantages, so it takes the mean of their rewards.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ class Member:
         self.group, self._is_decided = group, False
 
     def decide(self, reward: float | None, survives: bool = False) -> None:
-        """Tell the others its reward. One that `survives` without a reward gets it from elsewhere."""
+        """Report this rollout's reward. With None it is lost, unless it `survives` on another's scoring."""
         if self._is_decided:
             return
         self._is_decided = True
@@ -46,7 +49,7 @@ class Member:
         return fmean(self.group.rewards or self.group.recent or [0.0])
 
     async def is_sole_survivor(self) -> bool:
-        """Whether it had others, and has lost them all. It has decided."""
+        """Whether all other rollouts of its group were lost. Call `decide` first."""
         await self.group.decided.wait()
         return self.group.survivors == 1 and self.group.lost > 0
 

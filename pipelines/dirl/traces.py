@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 
 from toolshed._util.files import write_json
-from toolshed.agent import Message, Provider
+from toolshed.agent import Message
 from toolshed.agent.providers.api import ApiProvider
 from toolshed.errors import ConfigError
 from toolshed.records import Record, RunFolder
-from toolshed.sdk.spec import Schema
 
 from ..evaluate.pipeline import Eval, Sample
 from ..runner import Attempt
@@ -85,33 +84,6 @@ class Spending:
         self.output_tokens += output_tokens
 
 
-class _Metered(Provider):
-    def __init__(self, provider: Provider, spending: Spending) -> None:
-        self._provider, self._spending = provider, spending
-        self.model = provider.model
-
-    async def generate(
-        self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
-    ) -> Message:
-        return await self._provider.generate(messages, tools, options)
-
-    async def complete(
-        self, messages: Sequence[Message], tools: Sequence[Schema] = (), **options: Any
-    ) -> Message:
-        turn = await self._provider.complete(messages, tools, **options)
-        self.model = self._provider.model
-        if (
-            self._spending.is_limited
-            and isinstance(self._provider, ApiProvider)
-            and not turn.usage.total_tokens
-        ):
-            raise ConfigError(
-                f"The server of {self.model} reports no token counts, so no spending limit can hold."
-            )
-        self._spending.add(turn.usage.input_tokens, turn.usage.output_tokens)
-        return turn
-
-
 class Traces(Eval):
     """Its folder is an ordinary one of `toolshed eval`. A record's `input.rank` is its place in line."""
 
@@ -136,8 +108,15 @@ class Traces(Eval):
             self._ranks[question.id] = rank
             yield Sample(question.id, question, 0)
 
-    def answerer(self) -> Provider:
-        return _Metered(self._provider, self.spending)
+    def on_message(self, message: Message) -> None:
+        if message.role != "assistant":
+            return
+        provider, usage = self._provider, message.usage
+        if self.spending.is_limited and isinstance(provider, ApiProvider) and not usage.total_tokens:
+            raise ConfigError(
+                f"The server of {provider.model} reports no token counts, so no spending limit can hold."
+            )
+        self.spending.add(usage.input_tokens, usage.output_tokens)
 
     async def process(self, sample: Sample, attempt: Attempt) -> None:
         await super().process(sample, attempt)

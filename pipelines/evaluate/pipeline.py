@@ -9,7 +9,7 @@ import logging
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pydantic
 from omegaconf import DictConfig
@@ -27,7 +27,9 @@ from toolshed.sdk.spec import Schema, schema_hash
 from toolshed.values.trusted import hash_bytes
 
 from ..runner import Attempt, Pipeline
+from ..runner.settings import RunnerSettings
 from .display import print_results
+from .marking import check_scoring
 from .replay import Recordings, Replay
 from .report import write_eval_report
 from .results import add_results
@@ -43,7 +45,7 @@ _OTHER_TOOLS = (
 )
 
 
-class EvalSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+class EvalSettings(RunnerSettings, strict=False, extra="forbid", coerce_numbers_to_str=True):
     """The keys under `pipeline`, which conf/pipeline/eval.yaml explains."""
 
     name: str | None = None
@@ -57,9 +59,6 @@ class EvalSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbe
     hide_tool_images: bool | None = None
     replay: str | None = None
     limits: dict[str, Any] | None = None
-    concurrency: Operational[int] = 8
-    retries: Operational[int] = 2
-    repeat_side_effects: Operational[bool | None] = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ class Sample:
 
 
 class Eval(Pipeline[Sample]):
-    operational = ("policy.gpus", "policy.python", "pipeline.check_schemas")
+    settings_types: ClassVar = {"pipeline": EvalSettings}
+    operational = ("policy.gpus", "policy.python")
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
@@ -95,16 +95,15 @@ class Eval(Pipeline[Sample]):
     @functools.cached_property
     def _prompt(self) -> PromptSpec:
         """The checkpoint's spec, or else the default one, with the settings that the user has changed."""
-        given, defaults = self._options, PromptSpec()
+        given = self._options
         trained = None if given.checkpoint_prompt is False else self._checkpoint
         changed = {key: value for key, value in vars(self._limits).items() if value != getattr(Limits, key)}
-        prompt = (trained or defaults).changed(
+        prompt = (trained or PromptSpec()).changed(
             stop=given.stop, hide_tool_images=given.hide_tool_images or None, limits=changed
         )
         if given.system_prompt is not None or not self._schemas:  # a checkpoint's text speaks of its tools
-            prompt = prompt.model_copy(
-                update={"system_prompt": given.system_prompt, "explain_variables": False}
-            )
+            own = {"system_prompt": given.system_prompt, "explain_variables": False}
+            prompt = prompt.model_copy(update=own)
         taken = {key: value for key, value in vars(prompt.limits).items() if value != vars(self._limits)[key]}
         taken |= {"hide_tool_images": True} if prompt.hide_tool_images and not given.hide_tool_images else {}
         if taken:
@@ -123,15 +122,17 @@ class Eval(Pipeline[Sample]):
         return self._provider
 
     def identities(self) -> dict[str, str | None]:
-        saved = self._checkpoint.changed().model_dump_json() if self._checkpoint else None
-        return {"the prompt in toolshed.json": saved and hash_bytes(saved.encode())}
+        if self._checkpoint is None:
+            return {}
+        return {"prompt in toolshed.json": hash_bytes(self._checkpoint.changed().model_dump_json().encode())}
 
     def check(self) -> None:
         super().check()
         require("shapely", "eval")
         self._provider.check()
         self._data.check()
-        _ = self._grader, self._checkpoint  # the latter is fetched here, for nodes that are offline
+        check_scoring(self.folder, self._grader)
+        _ = self._checkpoint  # fetched here, for nodes that are offline
         if self._recordings is not None:
             self._recordings.check(self._data.fingerprints.values(), self.folder)
 
@@ -152,14 +153,13 @@ class Eval(Pipeline[Sample]):
         return super().run(toolkit)
 
     def describe(self) -> dict[str, Any]:
+        trained = self._checkpoint if self._schemas else None
         return {
             "expected_samples": self.count(),
             "model": self._provider.model,
             "schemas": self._schemas,
             "schema_hash": schema_hash(self._schemas),
-            "trained_schema_hash": self._checkpoint.schema_hash
-            if self._checkpoint and self._schemas
-            else None,
+            "trained_schema_hash": trained.schema_hash if trained else None,
             "prompt": self._prompt.model_dump(mode="json"),
         }
 
@@ -167,11 +167,10 @@ class Eval(Pipeline[Sample]):
         return len(self._data) * self._options.repeats
 
     def samples(self) -> Iterator[Sample]:
+        repeats = self._options.repeats
         for question in self._data:
-            for repeat in range(self._options.repeats):
-                yield Sample(
-                    f"{question.id}@{repeat}" if self._options.repeats > 1 else question.id, question, repeat
-                )
+            for repeat in range(repeats):
+                yield Sample(f"{question.id}@{repeat}" if repeats > 1 else question.id, question, repeat)
 
     def is_stale(self, record: Record) -> bool:
         asked: dict[str, str] = record["input"]
@@ -185,8 +184,8 @@ class Eval(Pipeline[Sample]):
                 await asyncio.to_thread(provider.start)
             yield
 
-    def answerer(self) -> Provider:
-        return self._provider
+    def on_message(self, message: Message) -> None:
+        """Override to see each of the model's turns, and each reply to a call, as it comes."""
 
     async def process(self, sample: Sample, attempt: Attempt) -> None:
         question = sample.question
@@ -217,9 +216,10 @@ class Eval(Pipeline[Sample]):
             replayed = fingerprint, sample.repeat, images, live if attempt.toolkit is not None else None
             episode = await asyncio.to_thread(self._recordings.episode, *replayed)
         asked = [Message("system", question.system or ""), Message("user", question.text, images)]
-        rollout = Rollout(episode, self._prompt.with_system(self._schemas, asked), self._prompt)
+        messages = self._prompt.with_system(self._schemas, asked)
+        rollout = Rollout(episode, messages, self._prompt, on_message=self.on_message)
         seed = int(hash_bytes(f"{self._options.seed} {sample.id!a}".encode()), 16) % 2**31
-        trajectory = await rollout.run(self.answerer(), seed=seed)
+        trajectory = await rollout.run(self._provider, seed=seed)
         attempt.record.update(trajectory.to_record(episode.images))
         await self._grader.grade(attempt.record, also_published=True)
 

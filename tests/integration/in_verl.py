@@ -18,6 +18,7 @@ from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopWorkerTQ
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 from verl.utils import tensordict_utils as tu
 from verl.utils.import_utils import load_class_from_fqn
+from verl.utils.rollout_trace import rollout_trace_attr
 
 from tests.integration.fake_tools import SUM_BYTES
 from tests.integration.scripts import (
@@ -126,6 +127,15 @@ async def test_validation_is_marked_and_a_row_may_narrow_the_functions(make_work
     text = worker.tokenizer.decode(tokens(await worker.generate_sequences(batch)))
     assert "Valid: adder.add." in text and "reader.read" not in text
     assert [row["split"] for row in summarize(RunFolder(tmp_path / "run"))["table"]] == ["validation"]
+
+
+async def test_a_worker_that_does_not_tell_validation_from_training_is_refused(
+    make_worker, tmp_path, monkeypatch
+):
+    worker = make_worker(in_turn("<answer>Yes</answer>"))
+    monkeypatch.setattr("verl.experimental.agent_loop.agent_loop.rollout_trace_attr", rollout_trace_attr)
+    with pytest.raises(ConfigError, match="for training or for validation"):
+        await worker.generate_sequences(batch_for(worker, tmp_path, REDS[:1], 1))
 
 
 async def test_nothing_stays_after_an_exception(make_worker, tmp_path, stored):

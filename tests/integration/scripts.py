@@ -128,7 +128,7 @@ DIALOGUE = [
             call("painter.size", image_index=0),
         ]
     ),
-    "<tool_call>{'name': 'painter.red'}</tool_call>\n"
+    "<tool_call>{name painter.red}</tool_call>\n"
     + call("painter.rde")
     + call("painter__size", image_index=1),
     "<answer>Yes</answer>",

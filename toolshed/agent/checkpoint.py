@@ -61,8 +61,8 @@ class Checkpoint(PromptSpec, frozen=True, extra="ignore"):
         except ConfigError as error:
             raise InputError(f"{error}\n{advice}") from None
 
-    def save(self, folder: Path) -> None:
-        write_json(folder / FILE, self.model_dump(mode="json"))
+    def save(self, folder: str | Path) -> None:
+        write_json(Path(folder) / FILE, self.model_dump(mode="json"))
 
     def check_tools(self, model: str, schemas: Sequence[Schema], toolkit: object, advice: str) -> None:
         """Raise ConfigError unless the schemas, and the wording of the replies, are those of its training."""

@@ -54,6 +54,10 @@ class Variables(Mapping[str, Any]):
     def handles(self, before: float = math.inf) -> dict[str, Any]:
         return {name: self.handle(name, before) for name in self if self._has(name, before)}
 
+    def histories(self) -> dict[str, list[Any]]:
+        """Each name's values, oldest first, without loading them."""
+        return {name: [value for _, value in history] for name, history in self._history.items()}
+
     def __getitem__(self, name: str) -> Any:
         return loaded(self.handle(name))
 

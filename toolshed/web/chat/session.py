@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import itertools
 import logging
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -132,17 +131,9 @@ class Chat:
             self._announce()
 
     async def _save(self, provider: Provider) -> None:
-        said, variables = self.conversation, self.episode.variables
+        said = self.conversation
         said.model = provider.model or provider.name
-        names = set(variables)
-
-        def history(name: str) -> list[Any]:
-            earlier = itertools.takewhile(names.__contains__, (f"{name}_{n}" for n in itertools.count(1)))
-            return [variables.handle(each) for each in (*earlier, name)]
-
-        said.variables = {
-            name: history(name) for name in variables if variables.stored_by(name, math.inf) is not None
-        }
+        said.variables = self.episode.variables.histories()
 
         def write() -> None:
             said.images = self.episode.images
