@@ -126,10 +126,11 @@ def _problem(prompt: Any, label: Any, images: Any, processor: Any, settings: Sco
             "The prompt has been through the chat template already. Leave out --data.apply_chat_template: "
             "the agent applies the template, once it has added the tools' schemas."
         )
+    parsed = label
     if isinstance(label, str) and label.startswith("{"):
         with contextlib.suppress(ValueError):
-            label = json.loads(label)
-    extra = label if isinstance(label, Mapping) else {"ground_truth": label}
+            parsed = json.loads(label)
+    extra = parsed if isinstance(parsed, Mapping) and "ground_truth" in parsed else {"ground_truth": label}
     if extra.get("ground_truth") in (None, ""):
         raise InputError("A row has no ground truth. Name its column with --data.label_key.")
     cells = images if isinstance(images, list | tuple) else [images]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import functools
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +18,8 @@ from toolshed.datasets.pictures import load_picture
 from toolshed.errors import InputError
 from toolshed.grading import record_input
 from toolshed.scoring import ScoringSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,23 +68,37 @@ class Problem:
         named = {"task": self.task} if self.task else {}
         scorer = settings.choose(truth, source, {"question": self.question} | extra | named)
         settings.check_truth(scorer, truth)
-        return replace(self, truth=truth, task=scorer, extra=extra, options=self.options or _options(extra))
+        problem = replace(
+            self, truth=truth, task=scorer, extra=extra, options=self.options or _options(extra)
+        )
+        if word := problem._unknown_task_word(settings):
+            _warn_once(word, scorer)
+        return problem
+
+    def _unknown_task_word(self, settings: ScoringSettings) -> str | None:
+        """What the row's `task` says, if that was to choose its scorer and names none."""
+        word = str(self.extra.get("task") or "").strip()
+        return None if settings.task or settings.scorer_named(word) else word
 
     def record_input(self, settings: ScoringSettings, max_image_pixels: int | None) -> dict[str, Any]:
         """The `input` of its record, which is what `Grader.grade` scores against."""
         chosen = self.task if self.task or self.truth is None else self.with_truth(settings, self.truth).task
-        word = str(self.extra.get("task") or "").strip()
         asked = record_input(
             chosen,
             self.question,
             self.truth,
             options=self.options,
             extra=self.extra,
-            task_word=None if settings.task or settings.scorer_named(word) else word,
+            task_word=self._unknown_task_word(settings),
             images=self.images,
             max_image_pixels=max_image_pixels,
         )
         return asked | dict(self.about)
+
+
+@functools.cache
+def _warn_once(word: str, scorer: str) -> None:
+    log.warning("The task %r names no scorer, so %s was used.", word, scorer)
 
 
 def _options(extra: Mapping[str, Any]) -> dict[str, str]:

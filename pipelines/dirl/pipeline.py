@@ -16,9 +16,9 @@ from toolshed._util.settings import parse_settings
 from toolshed.agent import Limits
 from toolshed.errors import ConfigError, unknown
 from toolshed.model_server import ServedProvider
-from toolshed.records.settings import deciding_settings, tool_settings
 from toolshed.tracing import TracingSettings
 
+from ..runner.settings import deciding_settings, tool_settings
 from .checks import Checks
 from .recipe import Node, Recipe
 from .stages import Stages
@@ -29,11 +29,12 @@ if TYPE_CHECKING:
 
 STAGES = ("pointing", "teacher", "sft", "rl", "eval")
 _PROMPT = ("recipe.seed", "recipe.system_prompt", "recipe.limits")
-_PLACEMENT = ("*.gpus", "*.python", "*.llama_factory.*")
 
 
 class Dirl:
     """Built from the whole config, like a `Pipeline`. The launcher asks `stages_left` and `settings_for`."""
+
+    operational = ("recipe.concurrency", "*.gpus", "*.python", "*.llama_factory")
 
     def __init__(self, cfg: DictConfig) -> None:
         self._config = config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True))
@@ -201,9 +202,7 @@ class Dirl:
 
     @functools.cached_property
     def _deciding(self) -> dict[str, Any]:
-        groups = {key: self._config[key] for key in ("recipe", "policy", "data")}
-        flat = deciding_settings({"pipeline": groups}, _PLACEMENT)
-        return {key.removeprefix("pipeline."): value for key, value in flat.items()}
+        return deciding_settings(self._config, self)
 
     def _pointing_tools(self) -> Node:
         """A tool may go by another name than its key, and then there is no telling which is meant."""

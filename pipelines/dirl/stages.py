@@ -190,6 +190,7 @@ class Stages:
             "concurrency": recipe.concurrency,
         }
         config = {"pipeline": pipeline, "policy": policy, "data": data, "tracing": self._tracing(folder)}
+        config["accept_changes"] = self._config.get("accept_changes")
         return OmegaConf.create(escape_interpolations(config | {"out": str(folder)}))
 
     def _schemas(self, functions: list[str] | None) -> list[Schema]:

@@ -16,6 +16,7 @@ from typing import Any
 from toolshed._util.files import read_json, write_json
 from toolshed.errors import ConfigError
 from toolshed.records import RunFolder
+from toolshed.records.first_release import as_first_release_saw
 from toolshed.records.settings import differences
 
 Result = dict[str, Any]
@@ -69,7 +70,8 @@ class Ledger:
                         f"Add {need.partition('/')[0]} to stages, or run it first with the same out=DIR."
                     )
             state = self._state(step.name)
-            changes = differences(state.get("settings", {}), step.settings)
+            now = step.settings if "format_version" in state else as_first_release_saw(step.settings)
+            changes = differences(state.get("settings", {}), now)
             redone = [
                 f"  {need}, from which it was made, has changed or will run again"
                 for need, stamp in self._stamps(step).items()
@@ -94,7 +96,7 @@ class Ledger:
         """Do a step. It is finished unless its result has an `incomplete`."""
         folder = self._out / step.name
         folder.mkdir(parents=True, exist_ok=True)
-        state = {"settings": step.settings, "inputs": self._stamps(step)}
+        state = {"format_version": 2, "settings": step.settings, "inputs": self._stamps(step)}
         write_json(folder / STATE, state)
         result = step.work(folder)
         if not result.get("incomplete"):
