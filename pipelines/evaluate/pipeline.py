@@ -124,7 +124,7 @@ class Eval(Pipeline[Sample]):
     def identities(self) -> dict[str, str | None]:
         if self._checkpoint is None:
             return {}
-        return {"prompt in toolshed.json": hash_bytes(self._checkpoint.changed().model_dump_json().encode())}
+        return {"model.prompt": hash_bytes(self._checkpoint.changed().model_dump_json().encode())[:12]}
 
     def check(self) -> None:
         super().check()

@@ -79,6 +79,7 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
             return output
 
     async def _play(self, rollout: TrainingRollout, sampling_params: dict[str, Any], priority: int) -> Any:
+        """Generate a rollout's turns, and return its tokens as an `AgentLoopOutput`."""
         config, tokenizer, media = self.rollout_config, self.tokenizer, media_ids(self.processor)
         opening = await rollout.opening()
         chat, images = chat_of(opening, self.processor), images_of(opening)
@@ -108,6 +109,7 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
             with simple_timer("tool_calls", metrics):
                 replies = await rollout.reply_to(text, cut_off, Usage(len(ids), len(written)))
 
+            # The turn's tokens join the sequence. An image token has no pixels, so it becomes padding.
             kept = written[: count_until_stop(written, tokenizer, rollout.schemas, rollout.prompt.stop)]
             trained = [int(token not in media) for token in kept]
             kept_logprobs = turn.log_probs[: len(kept)] if turn.log_probs else None
@@ -158,10 +160,8 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
                 limits["max_reply_chars"] = given.max_tool_response_length
                 turns = [given.max_assistant_turns, given.max_user_turns and given.max_user_turns + 1]
                 limits |= {"max_turns": min(filter(None, turns))} if any(turns) else {}
-                path, settings = (
-                    resolve_config_path(given.tool_config_path),
-                    self.config.get("toolshed") or {},
-                )
+                path = resolve_config_path(given.tool_config_path)
+                settings = self.config.get("toolshed") or {}
                 rollouts = _opened[given.tool_config_path] = Rollouts.from_file(path, limits, **settings)
                 rewarder = str(self.config.reward.custom_reward_function.path).replace("/", ".")
                 rollouts.gives_rewards = "toolshed.integration.verl" in rewarder

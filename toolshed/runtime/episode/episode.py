@@ -83,9 +83,9 @@ class Episode:
         self._specs = dict(toolkit.specs if toolkit else {})
         self._specs |= {name: describe(tool) for name, tool in self._local.items()}
         self._images: list[Any] = list(images or ())  # each an image, or the handle of a tool's
-        self._packed: dict[int, Any] = {}
-        self._returned: dict[int, tuple[ToolResult, int]] = {}
-        self._open: list[OrderedCall] = []
+        self._packed: dict[int, Any] = {}  # by image_index, the handle that was made to send it to a pool
+        self._returned: dict[int, tuple[ToolResult, int]] = {}  # by image_index, its result and position
+        self._open: list[OrderedCall] = []  # the calls that have started and not ended
         self._numbers = itertools.count()
         self._closed = False
         for name, value in (variables or {}).items():
