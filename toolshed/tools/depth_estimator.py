@@ -9,6 +9,7 @@ from typing import Any
 
 from PIL import Image
 
+from toolshed._util.operational import Operational
 from toolshed.errors import ConfigError
 from toolshed.geometry import Array, Camera
 from toolshed.images import camera_of, depth_of, exif_focal_length
@@ -47,7 +48,7 @@ class DepthEstimatorTool(BaseTool):
         model_id: str | None = "auto",
         field_of_view: float = 60.0,
         dtype: str | None = None,
-        device: str | None = None,
+        device: Operational[str | None] = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 
 from PIL import Image
 
+from toolshed._util.operational import Operational
 from toolshed.errors import BadCall, ConfigError, require, unknown
 from toolshed.sdk.base import tool_method
 from toolshed.sdk.batching import batched
@@ -73,7 +74,7 @@ class DetectorTool(PointingTool):
         threshold: float | None = None,
         labels: Sequence[str] = (),
         dtype: str | None = None,
-        device: str | None = None,
+        device: Operational[str | None] = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)

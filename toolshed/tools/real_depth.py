@@ -6,6 +6,7 @@ from typing import Any
 
 from PIL import Image
 
+from toolshed._util.operational import Operational
 from toolshed.errors import BadCall, InputError
 from toolshed.images import attach_depth
 from toolshed.sdk.base import BaseTool, tool_method
@@ -28,7 +29,7 @@ class DepthEstimatorTool(BaseTool):
         self,
         robot_api_url: str = DEFAULT_URL,
         token: str | None = None,
-        read_timeout: float = 10.0,
+        read_timeout: Operational[float] = 10.0,
         **options: Any,
     ) -> None:
         super().__init__(**options)

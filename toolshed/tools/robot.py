@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from toolshed._util.home import home
+from toolshed._util.operational import Operational
 from toolshed.errors import BadCall
 from toolshed.geometry import Array, valid_depth
 from toolshed.grasping.gripper import Gripper, transform
@@ -43,8 +44,8 @@ class RobotTool(RobotBase):
         workspace: Mapping[str, Any] | None = None,
         gripper: Mapping[str, float] | None = None,
         token: str | None = None,
-        read_timeout: float = 10.0,
-        motion_timeout: float = 60.0,
+        read_timeout: Operational[float] = 10.0,
+        motion_timeout: Operational[float] = 60.0,
         **options: Any,
     ) -> None:
         super().__init__(**options)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from toolshed._util.operational import Operational
 from toolshed.errors import BadCall, ConfigError
 from toolshed.geometry import Array
 from toolshed.sdk.base import BaseTool, tool_method
@@ -40,7 +41,7 @@ class Sam2SegmentationTool(BaseTool):
     def __init__(
         self,
         model_id: str = DEFAULT_MODEL,
-        device: str | None = None,
+        device: Operational[str | None] = None,
         dtype: str | None = None,
         mask_threshold: float = 0.15,
         erosion_px: int = 3,

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from toolshed._util.operational import Operational
 from toolshed.errors import ConfigError, require, unknown
 from toolshed.sdk.base import tool_method
 from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups, pick_device
@@ -47,7 +48,7 @@ class VLMTool(PromptedPointer):
         model_name: str = DEFAULT_MODEL,
         dtype: str | None = None,
         use_8bit_quantization: bool = False,
-        device: str | None = None,
+        device: Operational[str | None] = None,
         point_format: str | None = None,
         prompts: Mapping[str, str] | None = None,
         max_new_tokens: int = 512,

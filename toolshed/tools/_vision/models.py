@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from toolshed._util.fingerprints import weights_fingerprint
 from toolshed.errors import ConfigError, StartError, require, unknown
 
 Item = TypeVar("Item")
@@ -50,6 +51,8 @@ def dtype_name(dtype: object) -> str:
 
 def pick_device(device: str | None = None) -> str:
     """CUDA if this process has been granted a GPU, else the CPU, unless a device is named."""
+    # PyTorch reads this before its first tensor. Huge pages spare a model on the CPU most of its page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     granted = require("torch", "vision").cuda.is_available()
     if device in (None, "auto"):
         return "cuda" if granted else "cpu"
@@ -68,11 +71,9 @@ def _is_path(name: str) -> bool:
 
 
 def model_version(model_id: str) -> str:
-    """`id@revision`: the commit that was downloaded, or a hash of a folder's file sizes and times."""
+    """`id@revision`: the commit that was downloaded, or a hash of a folder's weights."""
     if _is_path(model_id):
-        files = sorted(path for path in Path(model_id).expanduser().rglob("*") if path.is_file())
-        listing = repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-        return f"{model_id}@{hashlib.sha256(listing.encode()).hexdigest()[:12]}"
+        return f"{model_id}@{weights_fingerprint(model_id)}"
     config = require("huggingface_hub", "vision").try_to_load_from_cache(model_id, "config.json")
     return f"{model_id}@{Path(config).parent.name[:12]}" if isinstance(config, str) else model_id
 
