@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import toolshed
 from toolshed.errors import ConfigError, ToolFault, ToolshedError, unknown
-from toolshed.records import call_entry
 from toolshed.tool_result import ToolResult
 
+from ..runner import call_entry
 from .duplicates import merge_duplicates
 from .objects import Annotation, Detection, ImageAnnotations, View, add_box, add_mask, blank_annotation
 from .settings import PipelineSettings

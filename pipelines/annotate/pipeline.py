@@ -30,6 +30,7 @@ from .working_copy import WorkingCopy
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
+    from toolshed.agent import Provider
 
     from .agent import AgentAnnotator
 
@@ -70,9 +71,8 @@ class Annotate(Pipeline[Photo]):
         settings = super().settings()
         for key in settings.keys() & {"data.path", "data.depth_dir"}:
             settings[key] = str(Path(str(settings[key])).expanduser().resolve())
-        if self.uses_model or self.options.working_pixels == PipelineSettings().working_pixels:
-            settings.pop("pipeline.working_pixels", None)  # so that runs from before this key resume
         if self.uses_model:
+            settings.pop("pipeline.working_pixels", None)
             return settings | {"pipeline.agent.schema": self.agent.schema}
         return {key: value for key, value in settings.items() if not key.startswith("pipeline.agent.")}
 
@@ -100,6 +100,9 @@ class Annotate(Pipeline[Photo]):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"warnings": self.inputs.warnings}
+
+    def provider(self) -> Provider | None:
+        return self.agent.provider if self.uses_model else None
 
     def samples(self) -> Iterable[Photo]:
         return self.photos.values()
