@@ -117,7 +117,7 @@ def test_images_may_be_elsewhere(read, tmp_path):
 
 def test_every_unusable_row_is_reported_at_once(read):
     with pytest.raises(InputError) as caught:
-        read("q.csv", CLEAN + "Q,A,gone.png\nQ,,a.png\nQ,perhaps,a.png\nQ,A,https://example.com/a.png\n")
+        read("q.csv", CLEAN + "Q,A,gone.png\nQ,,a.png\nQ,(0.1 0.2,a.png\nQ,A,https://example.com/a.png\n")
     for part in ("4 of 6 rows", "line 4: the image 'gone.png'", "line 5: the answer", "line 6", "line 7"):
         assert part in str(caught.value)
 
@@ -216,7 +216,7 @@ def test_spatialbench_reads_from_its_own_layout(tmp_path):
     [
         ({"limit": 0}, "data.limit=0"),
         ({"limt": 1}, "'limit'"),
-        ({"benchmarks": ["blink"]}, "blinkdepth"),
+        ({"benchmarks": ["blinkdept"]}, "blinkdepth"),
         ({}, "data.path"),
     ],
 )

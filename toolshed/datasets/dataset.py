@@ -1,56 +1,42 @@
-"""A data set: its files, the check of every row, and an even sample of them."""
+"""A data set: its files, the check of its rows, and an even sample of them."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
-
-import pydantic
+from typing import Any, NamedTuple
 
 from toolshed._util.settings import parse_settings
-from toolshed.errors import ConfigError, InputError, unknown
-from toolshed.scoring import TASKS, read_truth
+from toolshed.errors import InputError
 from toolshed.values.trusted import hash_bytes
 
-from .benchmarks import download, locate
+from .columns import usage_lines
 from .questions import Question, RowReader
-from .tables import SUFFIXES, read_table
+from .settings import DataSettings
+from .sources import find_sources
+from .tables import Row
+
+Strata = dict[tuple[str, str], list[str]]  # the ids of each benchmark and type
 
 _PROBLEMS_SHOWN = 20
-#: `mixed` holds this many questions at a time, or as many as keep it to about so many passes over the files.
+#: So many rows may be held in memory. `mixed` holds more, if it would otherwise need over `_PASSES` passes.
 _HELD, _PASSES = 512, 32
 
 
-class DataSettings(pydantic.BaseModel, extra="forbid", frozen=True, coerce_numbers_to_str=True):
-    """The `data` group of `toolshed eval`; docs/data.md explains each key."""
-
-    name: str = "table"
-    path: str | None = None
-    benchmarks: tuple[str, ...] = ()
-    repository: str | None = None
-    revision: str | None = None
-    scenes: pydantic.PositiveInt | None = None
-    limit: pydantic.PositiveInt | None = None
-    seed: pydantic.NonNegativeInt = 0
-    task: str | None = None
-    image_root: str | None = None
-    columns: dict[str, str | None] = {}
-
-    @classmethod
-    def parse(cls, node: Mapping[str, Any]) -> Self:
-        settings = parse_settings(cls, node, "data")
-        if settings.task is not None and settings.task not in TASKS:
-            raise ConfigError(unknown("data.task", settings.task, TASKS))
-        return settings
+class _Entry(NamedTuple):
+    id: str
+    place: str
+    row: Row
+    reader: RowReader
 
 
 class Dataset:
-    """Questions that stream from their files. Only each chosen row's id and fingerprint stay in memory.
+    """Questions that stream from their files. Only ids, fingerprints and a small sample stay in memory.
 
     Example:
         for question in Dataset(path="questions.csv", limit=50):
@@ -60,14 +46,14 @@ class Dataset:
     def __init__(self, **settings: Any) -> None:
         if isinstance(settings.get("path"), Path):
             settings["path"] = str(settings["path"])
-        self.settings = DataSettings.parse(settings)
-        self._strata: dict[tuple[str, str], list[str]] = {}
+        self.settings = parse_settings(DataSettings, settings, "data")
+        self._strata: Strata = {}
+        self._held: list[_Entry] | None = None
+        self._rows: Counter[str] = Counter()
+        self._task_words: dict[str, set[str]] = defaultdict(set)
 
     def __iter__(self) -> Iterator[Question]:
-        self.check()
-        for _, question in self._rows():
-            if isinstance(question, Question) and question.id in self.fingerprints:
-                yield question
+        return self._questions(self.fingerprints)
 
     def __len__(self) -> int:
         return len(self.fingerprints)
@@ -75,90 +61,155 @@ class Dataset:
     def mixed(self) -> Iterator[Question]:
         """The questions in the order in which `limit` takes them: any first part is an even sample."""
         self.check()
-        order = evenly(self._strata, self.settings.seed)
-        chosen = (key for key in order if key in self.fingerprints)
-        while keys := list(itertools.islice(chosen, max(_HELD, len(self) // _PASSES))):
-            wanted = set(keys)
-            held = {question.id: question for question in self if question.id in wanted}
+        order = iter(self.fingerprints) if self.settings.limit else evenly(self._strata, self.settings.seed)
+        while keys := list(itertools.islice(order, max(_HELD, len(self) // _PASSES))):
+            held = {question.id: question for question in self._questions(set(keys))}
             yield from (held[key] for key in keys)
 
     def check(self) -> None:
-        """Read every row once. Raises InputError listing the missing images and unusable rows."""
+        """Read every chosen row once. Raises InputError listing the missing images and unusable rows."""
         len(self)
 
-    @functools.cached_property
-    def files(self) -> dict[str, Path]:
-        """Each benchmark's file. The first use downloads or generates what is not yet there."""
-        settings = self.settings
-        path = Path(settings.path).expanduser() if settings.path else None
-        if path is not None and not path.exists():
-            raise InputError(f"data.path={path} does not exist. Name a table, or a folder of tables.")
-        if path is not None and path.is_file():
-            if len(settings.benchmarks) > 1:
-                raise ConfigError(f"data={settings.name} has several files. Give their folder as data.path.")
-            return {settings.benchmarks[0] if len(settings.benchmarks) == 1 else path.stem: path}
-        if settings.benchmarks:
-            return locate(settings.benchmarks, path, settings.revision)
-        if path is not None:
-            return _tables_in(path)
-        if settings.repository:
-            return _tables_in(download(settings.repository, revision=settings.revision))
-        if settings.scenes:
-            from .generated import cached_benchmark  # loads the simulator
+    def columns(self) -> dict[str, dict[str, Any]]:
+        """For each benchmark, the columns that were `used`, each with its part, and the `unused`."""
+        self.check()
+        return {reader.source.name: reader.columns.usage() for reader in self._readers}
 
-            return {"generated": cached_benchmark(settings.scenes, settings.seed)}
-        raise ConfigError("Name the questions: data.path=FILE, data=paper or data=generated.")
+    def describe(self) -> str:
+        """What the check found, for the terminal."""
+        lines = [line for name, usage in self.columns().items() for line in usage_lines(name, usage)]
+        for word, tasks in itertools.islice(self._task_words.items(), _PROBLEMS_SHOWN):
+            lines.append(
+                f"The task {word[:40]!r} is taken as a type, and scored by {', '.join(sorted(tasks))}."
+            )
+        if len(self) < self._rows.total():
+            lines.append(
+                f"data.limit chose {len(self):,} of {self._rows.total():,} rows, and those were checked."
+            )
+        return "\n".join(lines)
+
+    @property
+    def files(self) -> list[Path]:
+        """The tables. The first use downloads or generates what is not yet there."""
+        return [path for reader in self._readers for path in reader.source.files]
 
     @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
         """The id and fingerprint of each chosen question."""
-        found: dict[str, str] = {}
-        strata: dict[tuple[str, str], list[str]] = defaultdict(list)
-        problems, count = [], 0
-        for place, question in self._rows():
-            try:
-                if isinstance(question, InputError):
-                    raise question
-                read_truth(question.task, question.truth)
-                found[question.id] = question.fingerprint()
-            except InputError as error:
-                if (count := count + 1) <= _PROBLEMS_SHOWN:
-                    problems.append(f"  {place}: {error}")
-                continue
-            strata[question.benchmark, question.type].append(question.id)
-        if count:
-            more = [f"  and {count - len(problems)} more"] if count > len(problems) else []
-            head = f"{count} of {count + len(found)} rows cannot be used:"
-            raise InputError("\n".join([head, *problems, *more]))
-        if empty := [str(path) for name, path in self.files.items() if name not in {b for b, _ in strata}]:
-            raise InputError(f"{empty[0]} has no rows.")
-        self._strata = strata
-        if self.settings.limit is None:
-            return found
-        chosen = itertools.islice(evenly(strata, self.settings.seed), self.settings.limit)
-        return {key: found[key] for key in chosen}
+        problems, found = _Problems(), {}
+        chosen = dict.fromkeys(self._sample(self.settings.limit, problems)) if self.settings.limit else None
+        self._strata = defaultdict(list)
+        for entry in self._entries() if self._held is None else self._held:
+            if chosen is None or entry.id in chosen:
+                with problems.noted(entry.place):
+                    question = self._checked(entry)
+                    found[entry.id] = question.fingerprint()
+                    self._strata[question.benchmark, question.type].append(entry.id)
+        problems.raise_if_any(self._rows.total())
+        if empty := [reader.source for reader in self._readers if not self._rows[reader.source.name]]:
+            raise InputError(f"{empty[0].files[0]} has no rows.")
+        for key, name in sorted(set.intersection(*(reader.columns.absent() for reader in self._readers))):
+            raise InputError(f"data.columns.{key} names the column {name!r}, which the table does not have.")
+        return found if chosen is None else {key: found[key] for key in chosen}
 
-    def _rows(self) -> Iterator[tuple[str, Question | InputError]]:
-        settings = self.settings
-        for benchmark, path in self.files.items():
-            folder = path.absolute().parent
-            roots = [Path(settings.image_root).expanduser()] if settings.image_root else []
-            roots = roots or [folder, folder.parent, folder / "images"]
-            reader = RowReader(benchmark, roots, settings.columns, settings.task)
-            uses: Counter[str] = Counter()
-            for position, (place, row) in enumerate(read_table(path, reader.is_header)):
-                question: Question | InputError
+    def _checked(self, entry: _Entry) -> Question:
+        entry.reader.columns.note_filled(entry.row)
+        question = entry.reader.read(entry.row, entry.id)
+        self.settings.check_truth(question.task, question.truth)
+        for picture in () if self.settings.first_frame else question.pictures:
+            picture.check_still()
+        if question.task_word:
+            self._task_words[question.task_word].add(question.task)
+        return question
+
+    def _sample(self, limit: int, problems: _Problems) -> list[str]:
+        """The ids that `evenly` gives first, in one pass that reads only each row's id and type.
+
+        More rows can only push a row back in that order, so those past `limit` can be dropped at any time.
+        """
+        strata: Strata = defaultdict(list)
+        kept: dict[str, _Entry | None] = {}
+
+        def drop_the_rest() -> list[str]:
+            first = list(itertools.islice(evenly(strata, self.settings.seed), limit))
+            for key in kept.keys() - first:
+                del kept[key]
+            for stratum, ids in list(strata.items()):
+                strata[stratum] = [key for key in ids if key in kept]
+                if not strata[stratum]:
+                    del strata[stratum]
+            return first
+
+        for entry in self._entries():
+            try:
+                strata[entry.reader.source.name, entry.reader.type_of(entry.row)].append(entry.id)
+            except (InputError, RecursionError) as error:
+                problems.add(entry.place, error)
+                continue
+            kept[entry.id] = entry if limit <= _HELD else None
+            if len(kept) > 2 * limit + 100:
+                drop_the_rest()
+        first = drop_the_rest()
+        self._held = list(filter(None, kept.values())) if limit <= _HELD else None
+        return first
+
+    def _questions(self, wanted: Mapping[str, str] | set[str]) -> Iterator[Question]:
+        for entry in self._entries() if self._held is None else self._held:
+            if entry.id in wanted:
                 try:
-                    question = reader.read(row, position)
-                    uses[question.id] += 1
-                    while (use := uses[question.id]) > 1:  # a table may repeat an id
-                        question = dataclasses.replace(question, id=f"{question.id}#{use}")
-                        uses[question.id] += 1
+                    yield entry.reader.read(entry.row, entry.id)
                 except InputError as error:
-                    question = error
-                except RecursionError:
-                    question = InputError("a cell is nested too deeply")
-                yield f"{path}, {place}", question
+                    raise InputError(f"{entry.place} has changed since it was checked: {error}.") from None
+
+    def _entries(self) -> Iterator[_Entry]:
+        for reader in self._readers:
+            uses: dict[str, int] = {}
+            position = -1
+            for position, (place, row) in enumerate(reader.rows()):
+                key = reader.id_of(row, position)
+                while key in uses:  # a table may repeat an id
+                    uses[key] += 1
+                    key = f"{key}#{uses[key]}"
+                uses[key] = 1
+                yield _Entry(key, place, row, reader)
+            self._rows[reader.source.name] = position + 1
+
+    @functools.cached_property
+    def _readers(self) -> list[RowReader]:
+        sources = find_sources(self.settings)
+        if self.settings.image_root:
+            roots = [Path(self.settings.image_root).expanduser()]
+            sources = [dataclasses.replace(source, image_roots=roots) for source in sources]
+        return [RowReader(source, self.settings) for source in sources]
+
+
+class _Problems:
+    """The rows that cannot be used, gathered so that the user can mend them all at once."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._count = 0
+
+    def add(self, place: str, error: Exception) -> None:
+        self._count += 1
+        if self._count <= _PROBLEMS_SHOWN:
+            self._lines.append(
+                f"  {place}: {error if isinstance(error, InputError) else 'nested too deeply'}"
+            )
+
+    @contextlib.contextmanager
+    def noted(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, RecursionError) as error:
+            self.add(place, error)
+
+    def raise_if_any(self, rows: int) -> None:
+        if self._count:
+            more = [f"  and {self._count - len(self._lines)} more"] * (self._count > len(self._lines))
+            raise InputError(
+                "\n".join([f"{self._count} of {rows} rows cannot be used:", *self._lines, *more])
+            )
 
 
 def evenly(strata: Mapping[tuple[str, str], list[str]], seed: int) -> Iterator[str]:
@@ -174,12 +225,3 @@ def evenly(strata: Mapping[tuple[str, str], list[str]], seed: int) -> Iterator[s
     for (benchmark, _), ids in strata.items():
         by_benchmark[benchmark].append(sorted(ids, key=shuffled))
     return in_turns([in_turns(types) for types in by_benchmark.values()])
-
-
-def _tables_in(folder: Path) -> dict[str, Path]:
-    for place in (folder / "data", folder):
-        paths = sorted(p for p in place.glob("[!.~]*") if p.suffix.lower() in SUFFIXES and p.is_file())
-        if paths:
-            stems = Counter(path.stem for path in paths)
-            return {path.stem if stems[path.stem] == 1 else path.name: path for path in paths}
-    raise InputError(f"{folder} holds no table ({', '.join(SUFFIXES)}). Name the file with data.path=FILE.")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import base64
 import binascii
+import json
 import os
 import re
+import tempfile
 import unicodedata
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,13 +20,16 @@ from PIL import Image
 
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
-from toolshed.images import attach_depth, load_depth, load_image, to_rgb
+from toolshed.images import IMAGE_SUFFIXES, MAX_PIXELS, attach_depth, load_depth, load_image, to_rgb
+from toolshed.images.files import open_image
 from toolshed.values.trusted import hash_bytes
 
 # How PNG, JPEG, GIF, WebP, BMP, TIFF and NPY files start in base64.
 _BASE64 = re.compile(r"(?:iVBORw0KGg|/9j/|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0AK|k05VTVBZ)[A-Za-z0-9+/=\s_-]{24}")
 _SAMPLE_BYTES = 16_384
 _KEYS = ("bytes", "image", "base64", "data", "path", "image_path", "image_url", "url")
+_SUFFIXES = tuple(IMAGE_SUFFIXES)
+_MAX_INDEX_CHARS = 64  # VLMEvalKit takes an image cell up to this length for another row's index
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,80 @@ class Picture:
         ]
         return hash_bytes(*parts, repr((self.depth_unit, self.camera)).encode())
 
+    def check_still(self) -> None:
+        """Raise InputError for an animation or a file of several pages, of which `load` gives the first."""
+        head = self.source if isinstance(self.source, bytes) else _sampled(self.source).lstrip(b"0123456789")
+        # A phone's JPEG may hold more frames (MPO), but they are previews and gain maps of one photo.
+        if head.startswith(b"\xff\xd8") or (head.startswith(b"\x89PNG") and _is_plain_png(head)):
+            return
+        try:
+            with open_image(self.source, MAX_PIXELS) as image:
+                is_animated = getattr(image, "is_animated", False)
+        except InputError:
+            return  # `load` reports it, as that one sample's bad input
+        if is_animated:
+            name = f" {self.source}" if isinstance(self.source, Path) else ""
+            raise InputError(
+                f"the image{name} has several frames or pages; give them as a list of images, "
+                "or set data.first_frame=true to show only the first"
+            )
+
+
+def _is_plain_png(head: bytes) -> bool:
+    """An animated PNG has an acTL chunk before its pixels."""
+    pixels = head.find(b"IDAT", 0, _SAMPLE_BYTES)
+    return pixels > 0 and b"acTL" not in head[:pixels]
+
+
+def looks_like_image(cell: Any) -> bool:
+    """By the cell's form alone: no file is looked for."""
+    if isinstance(cell, str):
+        is_path = cell[-6:].lower().endswith(_SUFFIXES)
+        return is_path or cell.startswith("data:image/") or bool(_BASE64.match(cell) and "." not in cell)
+    if isinstance(cell, dict):
+        return any(looks_like_image(cell[key]) for key in _KEYS if key in cell)
+    return isinstance(cell, bytes)
+
+
+class ImagesByIndex:
+    """VLMEvalKit stores a shared image once. The other rows hold the `index` of the row that has it.
+
+    Args:
+        rows: Gives each row's index and image cell. The first look-up reads the table twice, and keeps the
+            shared images in a temporary file.
+    """
+
+    def __init__(self, rows: Callable[[], Iterable[tuple[str, Any]]]) -> None:
+        self._rows = rows
+        self._places: dict[str, tuple[int, int] | None] | None = None
+
+    @staticmethod
+    def may_be_index(cell: Any) -> bool:
+        return isinstance(cell, int) or (isinstance(cell, str) and len(cell) <= _MAX_INDEX_CHARS)
+
+    def get(self, index: str) -> Any:
+        """The image cell of the row with this index, or None."""
+        if self._places is None:
+            self._places = self._store()
+        if index not in self._places:
+            return None
+        if (place := self._places[index]) is None:
+            raise InputError(f"the image is that of the row with the index {index}, but several rows have it")
+        start, size = place
+        return json.loads(os.pread(self._file.fileno(), size, start))
+
+    def _store(self) -> dict[str, tuple[int, int] | None]:
+        wanted = {str(cell) for _, cell in self._rows() if self.may_be_index(cell)}
+        places: dict[str, tuple[int, int] | None] = {}
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for index, cell in self._rows():
+            if index in wanted and isinstance(cell, str | list) and not self.may_be_index(cell):
+                place = self._file.tell(), self._file.write(json.dumps(cell, default=str).encode())
+                places[index] = None if index in places else place
+        self._file.flush()
+        return places
+
 
 def _sampled(path: Path) -> bytes:
     try:
@@ -70,7 +150,11 @@ def load_picture(cell: Any, roots: Sequence[Path], depth: Any = None) -> Image.I
     if isinstance(cell, Mapping) and not cell.get("bytes") and isinstance(cell.get("image"), Image.Image):
         cell = cell["image"]
     if not isinstance(cell, Image.Image):
-        return find_picture(cell, roots, depth).load()
+        picture = find_picture(cell, roots, depth)
+        picture.check_still()
+        return picture.load()
+    if cell.format != "MPO" and getattr(cell, "is_animated", False):
+        raise InputError("An image has several frames or pages. Give them as a list of images.")
     if (found := _find_depth(depth, roots)) is None:
         return to_rgb(cell)
     source, unit, camera = found

@@ -1,35 +1,27 @@
-"""From a row, in verl's layout or under everyday column names, to a question."""
+"""From a row, in another harness's layout or under everyday column names, to a question."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
-import re
-import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from toolshed.errors import ConfigError, InputError, unknown
-from toolshed.scoring import TASKS, detect_task
+from toolshed.errors import InputError
+from toolshed.scoring import TASKS
 from toolshed.values.trusted import hash_bytes
 
-from .pictures import Picture, find_picture
-from .tables import Row, column_name
+from . import truths
+from .cells import decoded, listed, marks_as_words, marks_at, place_images, read_prompt, tidy
+from .columns import Columns, Layout
+from .options import AnswerKey, Options, read_options, with_options
+from .pictures import ImagesByIndex, Picture, find_picture
+from .settings import DataSettings
+from .sources import Source
+from .tables import Row, read_table
 
-#: What each part of a question may be called. The first name that a row fills wins.
-COLUMNS = {
-    "question": ("prompt", "question", "problem", "query", "instruction"),
-    "answer": ("reward_model", "ground_truth", "answer", "correct_answer", "truth", "gt", "label"),
-    "image": ("images", "image", "image_path", "image_file", "image_base64", "image_url", "file_name",
-              "filename", "img", "photo", "picture", "file", "path"),
-    "choices": ("choices", "options"),
-    "type": ("qa_type", "question_type", "type", "category", "sub_task"),
-    "task": ("task",),
-    "id": ("id", "question_id", "idx"),
-    "system": ("system", "system_prompt"),
-}  # fmt: skip
-IMAGE_MARK = "<image>"
 MAX_IMAGES = 32
 MAX_QUESTION_CHARS = 100_000
 
@@ -49,6 +41,8 @@ class Question:
     #: Letter to text, from the table's columns. Empty when the options stand only in the question's text.
     options: Mapping[str, str] = field(default_factory=dict, hash=False)
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the row's `extra_info`
+    data_source: str = ""
+    task_word: str | None = None  # the row's `task`, if that names no scorer
 
     def fingerprint(self) -> str:
         """Equal for two rows only if they ask the same thing of the same images."""
@@ -57,157 +51,155 @@ class Question:
 
 
 class RowReader:
-    """Reads the rows of one file.
+    """Reads the rows of one benchmark. A row's InputError lacks only its place."""
 
-    Args:
-        benchmark: The name that its questions go by.
-        roots: Where relative image paths may start.
-        columns: The user's own names for the keys of `COLUMNS`.
-        task: The scorer for every row, if it should not be detected.
-    """
+    def __init__(self, source: Source, settings: DataSettings) -> None:
+        self.source, self.columns, self._settings = source, Columns(settings.columns), settings
+        self._answers = AnswerKey(settings.answer_as, self._answers_with_options)
+        self._shared = ImagesByIndex(self._images_with_index)
+        self._scorer_named = functools.lru_cache(256)(settings.scorer_named)
 
-    def __init__(
-        self, benchmark: str, roots: Sequence[Path], columns: Mapping[str, str | None], task: str | None
-    ) -> None:
-        for key in columns:
-            if key not in COLUMNS:
-                raise ConfigError(unknown("key of data.columns", key, COLUMNS))
-        self._names = COLUMNS | {key: (column_name(name),) for key, name in columns.items() if name}
-        self._benchmark, self._roots, self._task = benchmark, roots, task
+    def rows(self) -> Iterator[tuple[str, Row]]:
+        """Each row's file and place, and its cells."""
+        prepare = self.source.benchmark and self.source.benchmark.prepare
+        for path in self.source.files:
+            name = str(path)
+            for place, row in read_table(path, self.columns.is_header):
+                if prepare:
+                    row = prepare(row, self.columns)
+                yield f"{name}, {place}", row
 
-    def is_header(self, names: Iterable[str]) -> bool:
-        found = {name.partition(".")[0] for name in names}
-        return all(found & set(self._names[key]) for key in ("question", "answer"))
+    def id_of(self, row: Row, position: int) -> str:
+        own = self.columns.cell(row, self.columns.layout(row), "id")
+        return f"{self.source.name}/{f'{position:05d}' if own is None else str(own).strip()[:200]}"
 
-    def read(self, row: Row, position: int) -> Question:
-        """Raises InputError, whose message lacks only the place."""
-        extra = _decoded(row.get("extra_info"))
-        extra = extra if isinstance(extra, Mapping) else {}
-        system, text, inline = _prompt(self._needed(row, "question"))
-        truth = _truth(self._needed(row, "answer"))
-        if choices := _choices(self._cell(row, "choices"), row):
-            text, truth = _with_choices(text, truth, choices)
+    def type_of(self, row: Row) -> str:
+        """The question's type, with as little of the row read as will tell it. No image is looked for."""
+        layout = self.columns.layout(row)
+        word, kind = self._labels(row, layout, self._extra(row, layout))
+        if kind or (word and not self._scorer_named(word)):
+            return (kind or word)[:200]
+        cell = self.columns.choices(row, layout)
+        if not word and not self._settings.task and cell is not None and read_options(cell):
+            return f"{row.get('data_source') or ''} choice".strip()[:200]
+        return self.read(row, "", with_files=False).type
 
-        cells = _listed(_decoded(self._cell(row, "image"))) or inline or [self._needed(row, "image")]
-        if len(cells) > MAX_IMAGES or len(text) > MAX_QUESTION_CHARS:
-            raise InputError(f"over the limit of {MAX_IMAGES} images and {MAX_QUESTION_CHARS:,} characters")
-        depths = [*_listed(_decoded(row.get("depth"))), *[None] * len(cells)]
-        pictures = tuple(find_picture(c, self._roots, d) for c, d in zip(cells, depths, strict=False))
-        if text.count(IMAGE_MARK) != len(pictures):
-            text = text.replace(IMAGE_MARK, "").strip()
+    def read(self, row: Row, question_id: str, with_files: bool = True) -> Question:
+        columns, layout = self.columns, self.columns.layout(row)
+        extra, cell = self._extra(row, layout), columns.needed(row, layout, "question")
+        if isinstance(cell, str) and (positions := columns.cell(row, layout, "visual_indices")) is not None:
+            cell = marks_at(cell, decoded(positions))
+        system, text, inline = read_prompt(cell)
+        hint = tidy(str(columns.cell(row, layout, "hint") or ""))
+        if hint not in ("", "nan") and hint not in text:
+            text = f"Hint: {hint}\n{text}"
+        choices = columns.choices(row, layout)
+        if options := {} if choices is None else read_options(choices):
+            text = with_options(text, options)
 
-        source = str(row.get("data_source") or "")
-        named = str(self._cell(row, "task") or extra.get("task") or "").strip()
-        kind = str(self._cell(row, "type") or extra.get("qa_type") or "").strip()
-        hints = {"task": self._task or column_name(named), "qa_type": kind, "question": text}
-        task = detect_task(truth, source, hints)
-        kind = kind or (named if column_name(named) not in TASKS else "") or f"{source} {task}".strip()
-        own_id = self._cell(row, "id")
+        word, kind = self._labels(row, layout, extra)
+        answer = truths.answer_in(columns.needed(row, layout, "answer"))
+        scorer = self._scorer_named(self._settings.task or word) if self._settings.task or word else None
+        truth = self._truth(row, answer, options, choices, scorer, with_files)
+        # CV-Bench has the task "Count", whose answers are options all the same.
+        is_category = self._scorer_named(word) in ("count", "number", "text") and (
+            bool(options) or (scorer != "text" and len(truth.strip("()")) == 1 and truth.isupper())
+        )
+        source = str(columns.cell(row, layout, "data_source") or "")
+        about = {"task": "" if is_category else word, "qa_type": kind, "question": text}
+        task = self._settings.choose(truth, source, extra | about)
+        task_word = word if word and (is_category or not self._scorer_named(word)) else None
+        if self.source.benchmark and (instruction := self.source.benchmark.instructions.get(task)):
+            text = f"{text}\n{instruction}"
+
+        pictures = self._pictures(row, layout, inline) if with_files else {}
+        if len(text) > MAX_QUESTION_CHARS:
+            raise InputError(f"the question is over the limit of {MAX_QUESTION_CHARS:,} characters")
         return Question(
-            id=f"{self._benchmark}/{f'{position:05d}' if own_id is None else str(own_id).strip()[:200]}",
-            benchmark=self._benchmark,
-            type=kind[:200],
+            id=question_id,
+            benchmark=self.source.name,
+            type=(kind or task_word or f"{source} {task}".strip())[:200],
             task=task,
-            text=text,
+            text=place_images(text, list(pictures)) if with_files else text,
             truth=truth,
-            pictures=pictures,
-            system=system or str(self._cell(row, "system") or "") or None,
-            options=dict(zip(string.ascii_uppercase, choices, strict=False)),
-            extra={key: value for key, value in extra.items() if value is not None},
+            pictures=tuple(pictures.values()),
+            system=system or str(columns.cell(row, layout, "system") or "") or None,
+            options={letter: marks_as_words(one) for letter, one in options.items()} or _saved_options(extra),
+            extra=extra,
+            data_source=source,
+            task_word=None if self._settings.task else task_word,
         )
 
-    def _cell(self, row: Row, key: str) -> Any:
-        names = [*self._names[key], *(["reward_model.ground_truth"] if key == "answer" else [])]
-        return next((row[name] for name in names if row.get(name) not in (None, "", [])), None)
+    def _extra(self, row: Row, layout: Layout) -> dict[str, Any]:
+        if (cell := self.columns.cell(row, layout, "extra_info")) is None:
+            return {}
+        if not isinstance(extra := decoded(cell), dict):
+            return {"extra_info": extra}
+        # Parquet gives each row every key that any row has.
+        return {key: value for key, value in extra.items() if value is not None}
 
-    def _needed(self, row: Row, key: str) -> Any:
-        if (cell := self._cell(row, key)) is not None:
-            return cell
-        if any(name in row for name in self._names[key]):
-            raise InputError(f"the {key} is missing")
-        found = ", ".join(list(row)[:20])[:300]
-        raise InputError(f"no {key} among the columns {found}; name it with data.columns.{key}=NAME")
+    def _labels(self, row: Row, layout: Layout, extra: Mapping[str, Any]) -> tuple[str, str]:
+        """The row's task and type, as they are written."""
+        word = self.columns.cell(row, layout, "task") or extra.get("task") or ""
+        kind = self.columns.cell(row, layout, "type") or extra.get("qa_type") or ""
+        return str(word).strip(), str(kind).strip()
 
+    def _truth(
+        self, row: Row, answer: Any, options: Options, choices: Any, scorer: str | None, with_files: bool
+    ) -> str:
+        is_own = scorer is not None and scorer not in TASKS
+        if options:
+            cells = decoded(choices)
+            are_texts = not isinstance(cells, list) or all(isinstance(cell, str) for cell in cells)
+            with contextlib.suppress(*[InputError] * is_own):  # a user's scorer may take any truth
+                is_number = isinstance(answer, int | float) and are_texts
+                return self._answers.letter(truths.accepted_text(answer, False), options, is_number)
+        if (scorer in (None, "point_in_mask") or not isinstance(answer, str)) and truths.is_mask(answer):
+            return truths.mask_text(answer, self.source.image_roots) if with_files else "data:image/"
+        if is_own:
+            return truths.for_own_scorer(answer)
+        return truths.accepted_text(answer, is_plural=row.get("answers") is answer)
 
-def _decoded(cell: Any) -> Any:
-    """A list or an object that a CSV holds as JSON text."""
-    if isinstance(cell, str) and cell.startswith(("[", "{")):
-        try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            pass
-    return cell
+    def _pictures(self, row: Row, layout: Layout, inline: list[Any]) -> dict[int, Picture]:
+        roots = self.source.image_roots
+        cells = self.columns.images(row, layout) or dict(enumerate(inline, 1))
+        cells = cells or {1: self.columns.needed(row, layout, "image")}
+        if (
+            "index" in row
+            and len(cells) == 1
+            and ImagesByIndex.may_be_index(cell := next(iter(cells.values())))
+        ):
+            try:
+                find_picture(cell, roots)
+            except InputError:
+                if (shared := self._shared.get(str(cell))) is None:
+                    raise
+                self.columns.use(["index"], "index")
+                cells = dict(enumerate(listed(decoded(shared)), 1))
+        if len(cells) > MAX_IMAGES:
+            raise InputError(f"the row is over the limit of {MAX_IMAGES} images")
+        depths = iter(listed(decoded(row.get("depth"))))
+        pictures = {number: find_picture(cell, roots, next(depths, None)) for number, cell in cells.items()}
+        if "depth" in row and (not row["depth"] or any(picture.depth for picture in pictures.values())):
+            self.columns.use(["depth"], "depth")
+        return pictures
 
+    def _answers_with_options(self) -> Iterator[tuple[str, Options]]:
+        for _, row in self.rows():
+            with contextlib.suppress(InputError):  # it is reported when the row is read
+                layout = self.columns.layout(row)
+                if (cell := self.columns.choices(row, layout)) is not None and (
+                    options := read_options(cell)
+                ):
+                    answer = truths.answer_in(self.columns.needed(row, layout, "answer"))
+                    yield truths.accepted_text(answer, False), options
 
-def _listed(cell: Any) -> list[Any]:
-    return cell if isinstance(cell, list) else [] if cell in (None, "") else [cell]
-
-
-def _prompt(cell: Any) -> tuple[str, str, list[Any]]:
-    """The system text, the user's text and any images that stand inside the messages."""
-    messages = _decoded(cell)
-    if not isinstance(messages, list) or not all(isinstance(message, Mapping) for message in messages):
-        if not isinstance(cell, str):
-            raise InputError("the question must be text, or a list of {role, content}")
-        return "", _tidy(cell), []
-    said: dict[str, list[str]] = {"system": [], "user": []}
-    images = []
-    for message in messages:
-        role = str(message.get("role", "user")).lower()
-        if role not in said:
-            raise InputError(f"the prompt has a turn by {role[:20]!r}; keep only system and user turns")
-        text = ""
-        for part in _listed(message.get("content")):
-            if isinstance(part, Mapping) and str(part.get("type")).startswith("image"):
-                text += IMAGE_MARK
-                images.append(part)
-            else:
-                text += str(part.get("text") or "") if isinstance(part, Mapping) else str(part)
-        said[role].append(text)
-    if not (question := _tidy("\n".join(said["user"]))):
-        raise InputError("the prompt has no user turn with a `content`")
-    return "\n".join(said["system"]), question, images
-
-
-def _tidy(text: str) -> str:
-    return text.replace("\r\n", "\n").translate({0: None, 0x0D: "\n", 0xA0: " "}).strip()
-
-
-def _truth(cell: Any) -> str:
-    if isinstance(value := _decoded(cell), Mapping) and "ground_truth" in value:
-        cell = value["ground_truth"]
-    if isinstance(cell, bool):
-        return "Yes" if cell else "No"
-    return _tidy(str(cell))
-
-
-def _choices(cell: Any, row: Row) -> list[str]:
-    """From a list, text split by `|`, or the columns A, B, C and so on."""
-    choices = _decoded(cell)
-    if choices is None and row.get("a") not in (None, "") and row.get("b") not in (None, ""):
-        choices = [row[letter] for letter in "abcdefgh" if row.get(letter) not in (None, "")]
-    if isinstance(choices, Mapping):
-        choices = list(choices.values())
-    if isinstance(choices, str):
-        quoted = re.findall(r"""(['"])(.*?)\1""", choices[:5000]) if choices.startswith("[") else []
-        choices = [text for _, text in quoted] or re.split(r"[|\n]", choices)
-    texts = [_tidy(str(choice)) for choice in _listed(choices)]
-    if texts and not 2 <= len(texts) <= 26:
-        raise InputError("the choices must be 2 to 26 texts, in a JSON list or separated by |")
-    lettered = zip(string.ascii_uppercase, texts, strict=False)
-    return [re.sub(rf"^\(?{letter}[.)] +", "", text) for letter, text in lettered]
+    def _images_with_index(self) -> Iterator[tuple[str, Any]]:
+        for _, row in self.rows():
+            yield str(row.get("index")), self.columns.cell(row, self.columns.layout(row), "image")
 
 
-def _with_choices(text: str, truth: str, choices: list[str]) -> tuple[str, str]:
-    """The question with its lettered options, and the truth as a letter."""
-    letters = string.ascii_uppercase[: len(choices)]
-    options = list(zip(letters, choices, strict=True))
-    if not all(re.search(rf"\b{letter}[.):] ?{re.escape(choice)}", text) for letter, choice in options):
-        text += "".join(f"\n({letter}) {choice}" for letter, choice in options)
-    by_letter = re.fullmatch(r"\(?([A-Za-z])(?:[.)].*)?", truth)
-    by_text = [letter for letter, choice in options if choice.casefold() == truth.casefold()]
-    if len(by_text) == 1 and not (by_letter and truth.upper() in letters):
-        return text, by_text[0]
-    if by_letter and by_letter[1].upper() in letters:
-        return text, by_letter[1].upper()
-    raise InputError(f"the answer {truth[:60]!r} is not one of the choices; give its letter or its text")
+def _saved_options(extra: Mapping[str, Any]) -> Options:
+    """Those that `toolshed make-rl-data` put into `extra_info`. The prompt lists them already."""
+    saved = decoded(extra["options"]) if isinstance(extra.get("options"), str) else None
+    return read_options(saved) if isinstance(saved, dict) else {}

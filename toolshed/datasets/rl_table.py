@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import itertools
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from toolshed._util.files import replacing
+from toolshed._util.files import plain, replacing, to_json
 from toolshed.agent.messages import valid_text
 from toolshed.errors import InputError, require
 from toolshed.formats import marked_text
 from toolshed.images import load_depth, load_image
 from toolshed.prompts import SYSTEM_PROMPT
+from toolshed.scoring import TASKS, ScoringSettings
+from toolshed.scoring.settings import JUDGE
 
+from .cells import IMAGE_MARK
 from .pictures import Picture
-from .questions import IMAGE_MARK, Question
+from .questions import Question
 
 _ROWS_PER_GROUP = 64
 
@@ -31,36 +36,84 @@ def write_rl_table(questions: Iterable[Question], path: Path, system_prompt: str
     `system_prompt` replaces each row's own. Every image is decoded, so that none fails during training.
     """
     arrow, parquet = require("pyarrow", "eval"), require("pyarrow.parquet", "eval")
-    schema, count = _schema(arrow), 0
-    rows = (_row(question, index, system_prompt) for index, question in enumerate(questions))
+    questions = list(questions) if isinstance(questions, Iterator) else questions  # they are read twice
+    extras, benchmarks = [], set()
+    for index, question in enumerate(questions):
+        extras.append(_extra_info(question, index))
+        benchmarks.add(question.benchmark)
+    if any(not isinstance(extra["options"], str) for extra in extras):
+        # The table has `options` of its own. Scorers then read the options from the question.
+        extras = [
+            extra | {"options": one.extra.get("options")}
+            for extra, one in zip(extras, questions, strict=True)
+        ]
+    schema = _schema(arrow, extras)
+    rows = (
+        _row(question, extra, system_prompt, len(benchmarks) > 1)
+        for question, extra in zip(questions, extras, strict=True)
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file, parquet.ParquetWriter(file, schema, compression="zstd") as writer:
             while group := list(itertools.islice(rows, _ROWS_PER_GROUP)):
                 writer.write_table(arrow.Table.from_pylist(group, schema))
-                count += len(group)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
-    return count
+    return len(extras)
 
 
-def _schema(arrow: Any) -> Any:
+def _extra_info(question: Question, index: int) -> dict[str, Any]:
+    """The row's own `extra_info`, with all that a trainer needs to score as evaluation does."""
+    is_own = question.task not in (*TASKS, JUDGE)
+    defaults = {
+        "index": index,
+        "id": question.id,
+        "question": question.text.replace(IMAGE_MARK, "").strip(),
+        "options": json.dumps(dict(question.options), ensure_ascii=False) if question.options else "",
+    }
+    word = str(question.extra.get("task") or "")  # a user's scorer may read it
+    keeps_word = is_own and ":" in question.task and word and ScoringSettings().scorer_named(word) is None
+    scoring = {"qa_type": question.type, "task": word if keeps_word else question.task, "own_scorer": is_own}
+    return {key: _storable(value) for key, value in (defaults | dict(question.extra) | scoring).items()}
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):  # Parquet has no struct without fields
+        return {valid_text(str(key)): _storable(item) for key, item in value.items()} or None
+    if isinstance(value, list):
+        return [_storable(item) for item in value]
+    return valid_text(value) if isinstance(value, str) else value
+
+
+def _schema(arrow: Any, extras: list[dict[str, Any]]) -> Any:
     text, data, number, whole = arrow.string(), arrow.binary(), arrow.float64(), arrow.int64()
     camera = arrow.struct(dict.fromkeys(("fx", "fy", "cx", "cy"), number) | {"width": whole, "height": whole})
-    about = {"index": whole} | dict.fromkeys(("id", "question", "qa_type", "task"), text)
+    about = {"index": whole}
+    for key in dict.fromkeys(key for extra in extras for key in extra):
+        try:
+            about[key] = arrow.array([extra.get(key) for extra in extras]).type
+        except (arrow.ArrowException, OverflowError, TypeError) as error:
+            raise InputError(
+                f"extra_info.{key} does not fit one Parquet column ({str(error)[:200]}). Give it the same "
+                "kind of value in every row, such as text."
+            ) from None
     return arrow.schema(
         {
+            "id": text,
             "data_source": text,
             "prompt": arrow.list_(arrow.struct({"role": text, "content": text})),
             "images": arrow.list_(arrow.struct({"bytes": data})),
             "depth": arrow.list_(arrow.struct({"bytes": data, "unit": text, "camera": camera})),
             "reward_model": arrow.struct({"style": text, "ground_truth": text}),
             "extra_info": arrow.struct(about),
+            "label": text,
         }
     )
 
 
-def _row(question: Question, index: int, system_prompt: str | None) -> dict[str, Any]:
+def _row(
+    question: Question, extra: dict[str, Any], system_prompt: str | None, is_mixed: bool
+) -> dict[str, Any]:
     system = system_prompt or question.system or SYSTEM_PROMPT
     pieces = question.text.split(IMAGE_MARK)
     if len(pieces) == 1:
@@ -71,19 +124,17 @@ def _row(question: Question, index: int, system_prompt: str | None) -> dict[str,
         depth = [_depth(picture) for picture in question.pictures]
     except InputError as error:
         raise InputError(f"{question.id}: {error}") from None
+    source, truth = valid_text(question.data_source or question.benchmark), valid_text(question.truth)
     return {
-        "data_source": question.benchmark,
+        "id": valid_text(question.id if is_mixed else question.id.removeprefix(f"{question.benchmark}/")),
+        "data_source": source,
         "prompt": [{"role": role, "content": valid_text(text)} for role, text in prompt.items()],
         "images": images,
         "depth": depth if any(depth) else [],
-        "reward_model": {"style": "rule", "ground_truth": valid_text(question.truth)},
-        "extra_info": {
-            "index": index,
-            "id": valid_text(question.id),
-            "question": valid_text("".join(pieces).strip()),
-            "qa_type": valid_text(question.type),
-            "task": question.task,
-        },
+        "reward_model": {"style": "rule", "ground_truth": truth},
+        "extra_info": extra,
+        # OpenRLHF hands its agent one column besides the prompt and the images.
+        "label": to_json(plain(extra | {"ground_truth": truth, "data_source": source})).decode(),
     }
 
 
@@ -91,9 +142,10 @@ def _image_file(picture: Picture) -> bytes:
     """The file as it is, unless a trainer that just opens it would see other pixels than evaluation does."""
     image = load_image(picture.source)
     data = picture.source.read_bytes() if isinstance(picture.source, Path) else picture.source
-    with Image.open(io.BytesIO(data)) as stored:
+    with contextlib.suppress(UnidentifiedImageError), Image.open(io.BytesIO(data)) as stored:  # such as HEIC
         upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        if upright and stored.mode == "RGB" and not stored.has_transparency_data:
+        is_still = stored.format == "MPO" or not getattr(stored, "is_animated", False)
+        if upright and is_still and stored.mode == "RGB" and not stored.has_transparency_data:
             return data
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1)

@@ -10,8 +10,8 @@ from toolshed._util.files import replacing, to_json, write_json
 from toolshed.errors import InputError
 from toolshed.values.trusted import hash_bytes
 
+from .cells import IMAGE_MARK
 from .pictures import find_picture
-from .questions import IMAGE_MARK
 from .tables import Row, read_table
 
 #: `system`, `conversations` of role and content, `images` as paths or bytes, and whatever else describes it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import functools
 import itertools
 import json
 import re
@@ -87,9 +88,10 @@ def _parquet(path: Path) -> Rows:
 
 def _csv(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    lines = iter(lambda: text.readline(MAX_ROW_CHARS), "")
+    lines = _lines(text, path)
     skipped, delimiter, header = _find_header(lines, path, is_header)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    names = [name for name in header if name]
     while True:
         place = f"line {skipped + reader.line_num + 1}"
         try:
@@ -101,7 +103,7 @@ def _csv(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
         filled = [cell for cell in cells if cell]
         if not filled or (len(filled) == 1 and filled[0].startswith(("#", "```"))):
             continue
-        if [column_name(cell[:100]) for cell in filled] == [name for name in header if name]:
+        if len(filled) == len(names) and all(map(_is_called, filled, names)):
             continue  # the header again, where two files were joined
         if any(cells[len(header) :]):
             raise InputError(
@@ -109,6 +111,17 @@ def _csv(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
                 f"Put a cell that holds {delimiter!r} in double quotes."
             )
         yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _lines(text: TextIO, path: Path) -> Iterator[str]:
+    while line := text.readline(MAX_ROW_CHARS):
+        if len(line) == MAX_ROW_CHARS:
+            raise InputError(f"{path}: a row is over 64 MB. Give images as paths.")
+        yield line
+
+
+def _is_called(cell: str, name: str) -> bool:
+    return column_name(cell[:100]) == name
 
 
 def _find_header(lines: Iterator[str], path: Path, is_header: HeaderTest) -> tuple[int, str, list[str]]:
@@ -127,9 +140,10 @@ def _find_header(lines: Iterator[str], path: Path, is_header: HeaderTest) -> tup
 
 
 def _json(text: TextIO, path: Path, is_header: HeaderTest) -> Rows:
+    is_row = functools.lru_cache(64)(lambda keys: is_header(_column_names(keys)))
     for line, value in _json_values(text, path):
         rows = [(f"line {line}", value)]
-        if isinstance(value, dict) and not is_header(map(column_name, value)):
+        if isinstance(value, dict) and not is_row(tuple(value)):
             lists = [item for item in value.values() if item and isinstance(item, list)]
             if len(lists) == 1 and isinstance(lists[0][0], dict):  # {"data": [rows]}
                 rows = [(f"row {number}", row) for number, row in enumerate(lists[0], 1)]
@@ -180,16 +194,21 @@ def _loose_json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _named(row: Row, place: str) -> Row:
-    names = [column_name(key) for key in row]
-    _refuse_twins(names, place)
-    return dict(zip(names, row.values(), strict=True))
+    names = _column_names(tuple(row))
+    if len(named := dict(zip(names, row.values(), strict=True))) < len(names):
+        _refuse_twins(names, place)
+    return named
+
+
+@functools.lru_cache(64)  # nearly all rows of a table have the same keys
+def _column_names(keys: tuple[str, ...]) -> list[str]:
+    return [column_name(key) for key in keys]
 
 
 def _refuse_twins(names: list[str], place: str) -> None:
-    if len(set(names)) < len(names):
-        for name, count in Counter(names).items():
-            if name and count > 1:
-                raise InputError(f"{place}: two columns are called {name!r}. Rename one.")
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"{place}: two columns are called {name!r}. Rename one.")
 
 
 def _encoding(path: Path, start: bytes) -> str:

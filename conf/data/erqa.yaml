@@ -1,0 +1,7 @@
+# ERQA: embodied reasoning.
+defaults:
+  - table
+  - _self_
+
+name: erqa
+benchmarks: [erqa]

@@ -1,0 +1,24 @@
+"""The `data` group of `toolshed eval`. docs/data.md explains each key."""
+
+from __future__ import annotations
+
+import pydantic
+
+from toolshed.scoring import ScoringSettings
+
+from .options import AnswerForm
+
+
+class DataSettings(ScoringSettings, coerce_numbers_to_str=True, frozen=True):
+    name: str = "table"
+    path: str | None = None
+    benchmarks: tuple[str, ...] = ()
+    repository: str | None = None
+    revision: str | None = None
+    scenes: pydantic.PositiveInt | None = None
+    limit: pydantic.PositiveInt | None = None
+    seed: pydantic.NonNegativeInt = 0
+    image_root: str | None = None
+    first_frame: bool | None = None
+    answer_as: AnswerForm | None = None
+    columns: dict[str, str | list[str] | None] = pydantic.Field(default_factory=dict)
