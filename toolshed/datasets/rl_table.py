@@ -106,7 +106,7 @@ def _schema(arrow: Any, extras: list[dict[str, Any]]) -> Any:
             "depth": arrow.list_(arrow.struct({"bytes": data, "unit": text, "camera": camera})),
             "reward_model": arrow.struct({"style": text, "ground_truth": text}),
             "extra_info": arrow.struct(about),
-            "label": text,
+            "label_json": text,
         }
     )
 
@@ -134,7 +134,7 @@ def _row(
         "reward_model": {"style": "rule", "ground_truth": truth},
         "extra_info": extra,
         # OpenRLHF hands its agent one column besides the prompt and the images.
-        "label": to_json(plain(extra | {"ground_truth": truth, "data_source": source})).decode(),
+        "label_json": to_json(plain(extra | {"ground_truth": truth, "data_source": source})).decode(),
     }
 
 
