@@ -53,7 +53,7 @@ def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str,
 
 
 def _notes(a: RunFolder, b: RunFolder) -> Iterator[str]:
-    """Differences that come from the scoring, and not from the models."""
+    """Differences that may come from something other than the models."""
     first, second = (next(record for record in run.records() if record["status"] == "ok") for run in (a, b))
     if is_outdated(first) != is_outdated(second):
         older = a if is_outdated(first) else b
@@ -63,7 +63,9 @@ def _notes(a: RunFolder, b: RunFolder) -> Iterator[str]:
     ):
         yield f"The two runs were not scored alike; these differ: {', '.join(changed)}."
     for run in (a, b):
-        if count := (run.summary() or {}).get("health", {}).get("doubtful_units"):
+        summary = run.summary() or {}
+        yield from (f"{run.path}: {caveat}" for caveat in summary.get("caveats", ()))
+        if count := summary.get("health", {}).get("doubtful_units"):
             yield f"Answers in a doubtful unit in {run.path}: {count:,}. See the notes in its report."
 
 

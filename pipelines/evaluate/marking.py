@@ -26,7 +26,8 @@ class SampleScores(NamedTuple):
 
 def check_scoring(run: RunFolder, grader: Grader) -> None:
     """Refuse to resume a run whose scores came from other settings, or other code of a user's scorer."""
-    scored = (record for record in (run.records() if run.exists() else ()) if record["status"] == "ok")
+    lines = run.lines() if run.exists() else ()  # a damaged line must not stop the resume that mends it
+    scored = (record for _, record in lines if record and record["status"] == "ok")
     saved = next((record["input"].get("scoring") for record in scored), None)
     if saved and (changed := scoring_differences(saved, grader.identity)):
         raise ConfigError(

@@ -26,7 +26,8 @@ from toolshed.records import RunFolder
 from toolshed.records.lock import FolderLock
 from toolshed.scoring import ScoringSettings
 
-from .display import print_results
+from ..runner.progress import printable
+from .display import print_results, terminal
 from .marking import open_eval_run
 from .pipeline import Eval
 
@@ -118,5 +119,7 @@ def main(argv: list[str]) -> int:
         print(json.dumps(summary, indent=2))
     else:
         print_results(run, summary)
+        for caveat in summary.get("caveats", ()):
+            terminal().print(printable(f"Note: {caveat}"))
     print(f"The scores of {changed:,} of {summary['samples']['ok']:,} samples changed.", file=sys.stderr)
     return int(summary["exit_code"])

@@ -108,6 +108,7 @@ COUNTS = {"A": "2", "B": "3", "C": "0", "D": "12"}
         (SIDES, "left\nright", None),
         (SIDES, "Left. Or maybe right.", None),
         (SIDES, "(A) right", None),
+        (SIDES, "The right one is most like the sample (A).", None),
         (SIDES, "The leftover cake", None),
         (SIDES, "I cannot tell whether it is on the left.", None),
         (SIDES, "The right answer is A.", "A"),

@@ -9,15 +9,14 @@ import math
 import numbers
 import pkgutil
 import reprlib
-import sys
 import traceback
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolshed._util.files import plain
+from toolshed._util.fingerprints import code_fingerprints
 from toolshed.errors import ConfigError, ToolFault, ToolshedError
 from toolshed.scoring import Sample, Scores
 
@@ -51,7 +50,7 @@ class UserScorer:
             inspect.signature(self._function).bind(None)
         except (TypeError, ValueError):
             raise ConfigError(f"The scorer {path} must be a function of one argument, the sample.") from None
-        self.code_hash = _hash_of_modules(path.partition(":")[0], getattr(self._function, "__module__", ""))
+        self.code_hash = hashlib.sha256(repr(code_fingerprints(self._function)).encode()).hexdigest()[:16]
 
     async def score(self, sample: Sample) -> Result:
         try:
@@ -90,9 +89,3 @@ class UserScorer:
                 '0 to 1, or a dict with one under "reward".'
             )
         return Result(scores | {"reward": float(scores["reward"])}, details)
-
-
-def _hash_of_modules(*names: str) -> str:
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in dict.fromkeys(names))
-    sources = [Path(file).read_bytes() for file in files if file and Path(file).is_file()]
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]

@@ -117,6 +117,10 @@ class Grader:
             record[key] = scores | {"passed": passed(scores)}
         return dict(record["scores"])
 
+    def judge_identity(self) -> dict[str, str | None]:
+        """Which model the judge is, for a run's identity. This may ask its server."""
+        return {f"judge.{key}": value for key, value in self._judge.identity().items()} if self._judge else {}
+
     def close(self) -> None:
         """Free the judge's connections or weights."""
         if self._judge:

@@ -62,5 +62,8 @@ class Judge:
         scores = {"reward": float(correct), "correct": correct, "readable": True}
         return Result(scores, {"judge": reply.text[-_KEPT_CHARS:]})
 
+    def identity(self) -> Mapping[str, Any]:
+        return self._model.identity()
+
     def close(self) -> None:
         self._model.close()

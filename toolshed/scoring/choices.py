@@ -5,6 +5,7 @@ The rules run from the most explicit way of answering to the least, and the firs
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -57,6 +58,7 @@ _COMPARATIVES = [
     {"closer", "nearer"}, {"farther", "further"}, {"darker"}, {"lighter", "brighter"}, {"larger", "bigger"},
     {"smaller"}, {"higher", "taller"}, {"lower"}, {"longer"}, {"shorter"},
 ]  # fmt: skip
+_MAX_SENTENCES = 300  # of a longer answer, only the last are read
 _MAX_REFERENCES = 50  # in one sentence
 
 
@@ -93,7 +95,8 @@ def read_choice(answer: str, options: Mapping[str, str]) -> str | None:
     if bare := _BARE_LETTER.fullmatch(text):
         return bare[1].upper()
     reader = _Reader(options)
-    sentences = [reader.sentence(part) for part in _SENTENCE_END.split(text) if part]
+    parts = [part for part, _ in itertools.groupby(_SENTENCE_END.split(text)) if part]  # without repeats
+    sentences = [reader.sentence(part) for part in parts[-_MAX_SENTENCES:]]
     for rule in (
         reader.announced,
         _standing_alone,
@@ -197,8 +200,10 @@ class _Reader:
             return set()
         offered = self.sentence(_REASON.split(text, maxsplit=1)[0]).offered or whole.offered
         in_brackets = {one.letter for one in whole.references if text[one.start] == "("} & offered
+        # An option named by both letter and text outweighs one whose text is only mentioned.
+        named_twice = in_brackets <= {one.letter for one in whole.references if one.by_text}
         only_texts = all(one.by_text for one in whole.references if one.letter not in in_brackets)
-        return in_brackets if in_brackets and only_texts and " or " not in text else offered
+        return in_brackets if in_brackets and named_twice and only_texts and " or " not in text else offered
 
     def _first_named(self, sentence: _Sentence) -> set[str]:
         """The option with which the text starts, and any that are joined to it, as in "A or B"."""

@@ -56,7 +56,9 @@ def detect_task(ground_truth: Any, data_source: str = "", extra_info: Mapping[st
     answers = accepted_answers(text)
     is_point = _COMMA_PAIR.fullmatch(text) and (kind == "point" or _ASKS_FOR_POINT.search(question))
     if not is_point and all(_is_number(answer, question) for answer in answers):
-        is_option = question and normalized(text) in map(normalized, options_in(question).values())
+        is_option = (options := options_in(question)) and normalized(text) in map(
+            normalized, options.values()
+        )
         return "text" if is_option else "number"  # `text` also takes the option's letter
     if points := read_points(text):
         return _task_of_points(text, len(points), kind, data_source, question)

@@ -35,7 +35,7 @@ class Reference(NamedTuple):
 
 def options_in(question: str) -> dict[str, str]:
     """The options that a question lists as "(A) left (B) right" or "A. left", inline or a line each."""
-    for marker in _MARKERS:
+    for marker in _MARKERS if re.search("A[).:]", question) else ():
         run: list[re.Match[str]] = []
         best = run
         for found in marker.finditer(question):

@@ -6,15 +6,13 @@ import itertools
 import re
 from collections.abc import Sequence
 from fractions import Fraction
-from threading import Lock
 
-import cachetools
 import numpy as np
 
 from .answers import ANSWER_CUE, unboxed
 from .context import Context
 from .numerals import Mention, Quantity, mentions, prepared
-from .units import Unit, unit_asked_for
+from .units import Unit, unit_asked_for, unit_at
 
 DEFAULT_TOLERANCE = 0.1
 #: The ten relative errors of mean relative accuracy, 0.50 down to 0.05. They are computed as lmms-eval
@@ -24,6 +22,7 @@ _STRICT_LIMITS = [step / 20 for step in range(1, 11)]
 _MAX_MENTIONS = 200
 
 _ROUGHLY = r"(?:about|around|roughly|approximately|approx\.?|ca\.|[~≈+])? ?"
+_PLAIN_TRUTH = re.compile(r"(-?\d{1,20}(?:\.\d{1,20})?)( ?[a-z]+)?")
 _BEFORE_TRUTH = re.compile(rf"[\[(]?{_ROUGHLY}")
 _RANGE = re.compile(rf" ?(?:[-–—~/,]|\.\.+|[,(]? ?(?:to|or|(?:or )?(?:maybe|perhaps|possibly)))? ?{_ROUGHLY}")
 _BOUND_BEFORE = re.compile(
@@ -44,9 +43,12 @@ _RESULT_BEFORE = re.compile(rf"(?:[=≈]|\btotal of) ?{_ROUGHLY}$")
 _NOTHING = re.compile(r"none\W*$|there (?:are|is) (?:no|none)\b(?! way| enough| \w*\W*(?:information|image))")
 
 
-@cachetools.cached(cachetools.LRUCache(4096), lock=Lock())  # a large table repeats its truths
 def read_true_quantity(text: str, alone: bool = False) -> Quantity | None:
     """The one number in a truth. `alone` allows nothing but its unit beside it."""
+    if plain := _PLAIN_TRUTH.fullmatch(text):  # the quick way, since every truth of a table is checked
+        named = unit_at(text, plain.end(1)) if plain[2] else None
+        if not plain[2] or (named and named[1] == len(text)):
+            return Quantity(Fraction(plain[1]), named[0] if named else None)
     text = prepared(text)
     found = mentions(text) if len(text) <= 200 else []
     if len(found) != 1 or not _BEFORE_TRUTH.fullmatch(text[: found[0].start]):

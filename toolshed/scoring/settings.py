@@ -52,9 +52,12 @@ class ScoringSettings(pydantic.BaseModel, extra="forbid", frozen=True):
 
     def scorer_named(self, word: str) -> str | None:
         """The scorer that a row's `task` names, if any. An import path counts only if a setting has it."""
+        if not word or word in TASKS:
+            return word or None
         if _IMPORT_PATH.fullmatch(word):
             return word if word in (self.task, *self.scorers.values()) else None
-        return next((name for name in (*self.scorers, *TASKS, JUDGE) if _word(name) == _word(word)), None)
+        names = {_word(name): name for name in self.scorers} | {name: name for name in (*TASKS, JUDGE)}
+        return names.get(_word(word))
 
     def function_path(self, scorer: str) -> str | None:
         """The `module:function` of a user's scorer, or None for a built-in one."""
@@ -87,4 +90,4 @@ class ScoringSettings(pydantic.BaseModel, extra="forbid", frozen=True):
 
 
 def _word(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
+    return "_".join(name.lower().replace("-", " ").split())

@@ -17,6 +17,8 @@ _LEAD_IN = re.compile(r"(?:it is|its|they are|theyre) ")
 
 def normalized(text: str) -> str:
     """Without case, markup, punctuation or articles, and with small numbers in figures."""
+    if text.isalpha() and text.isascii():  # the quick way, since every truth of a table is checked
+        return str(WORDS.get(text.lower(), text.lower()))
     text = without_markup(unicodedata.normalize("NFKC", text).replace("_", " ")).casefold()
     text = re.sub(r"['’]", "", text.replace("−", "-"))
     kept = {found.start() for found in _MEANINGFUL.finditer(text)}

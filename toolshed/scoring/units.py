@@ -44,6 +44,7 @@ _UNITS = [
     ("share", "0.01", "%|percent(?:age)?|per cent"),
     ("pixels", "1", "pixels?|px"),
 ]  # fmt: skip
+_PARSED = {f"u{row}": Unit(dimension, Fraction(size)) for row, (dimension, size, _) in enumerate(_UNITS)}
 _NAMES = "|".join(f"(?P<u{row}>{spellings})" for row, (_, _, spellings) in enumerate(_UNITS))
 _UNIT = re.compile(
     rf"[ -]?(?:(?P<square>square|sq\.?)[ -]?|(?P<cubic>cubic|cu\.?)[ -]?)?(?:{_NAMES})"
@@ -58,15 +59,15 @@ def unit_at(text: str, position: int) -> tuple[Unit, int] | None:
     """The unit that starts at this position of lower-case text, and where it ends."""
     if not (found := _UNIT.match(text, position)):
         return None
-    row = next(row for row in range(len(_UNITS)) if found[f"u{row}"])
-    dimension, size, _ = _UNITS[row]
-    if dimension == "length" and found[f"u{row}"] == "'":  # 5'2 is feet and inches, not square feet
-        return Unit(dimension, Fraction(size)), found.end(f"u{row}")
-    if dimension == "length" and (found["square"] or found["squared"]):
-        return Unit("area", Fraction(size) ** 2), found.end()
-    if dimension == "length" and (found["cubic"] or found["cubed"]):
-        return Unit("volume", Fraction(size) ** 3), found.end()
-    return Unit(dimension, Fraction(size)), found.end()
+    group = next(group for group in _PARSED if found[group])
+    unit = _PARSED[group]
+    if found[group] == "'":  # 5'2 is feet and inches, not square feet
+        return unit, found.end(group)
+    if unit.dimension == "length" and (found["square"] or found["squared"]):
+        unit = Unit("area", unit.size**2)
+    elif unit.dimension == "length" and (found["cubic"] or found["cubed"]):
+        unit = Unit("volume", unit.size**3)
+    return unit, found.end()
 
 
 def unit_asked_for(question: str) -> Unit | None:
