@@ -1,9 +1,10 @@
-# Your own images. docs/annotate.md says how depth maps and camera files are found.
+# Your own images. docs/rgbd.md says how depth maps and camera files are found.
 path: null        # a folder, searched with its subfolders, or one image
 limit: null       # only the first so many images
 max_pixels: 64000000
 
-depth_dir: null   # a folder of depth maps named like the images; null looks beside each image
+layout: null      # null finds depth maps, cameras and data sets; plain takes every image for a photo
+depth_dir: null   # a folder of depth maps named like the images, if they are not found without it
 depth_unit: null  # mm, cm, m, or the metres in one stored unit
 camera:           # in pixels; whatever is set here wins over camera files
   fx: null

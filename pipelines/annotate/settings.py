@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from toolshed.images import DEPTH_UNITS, MAX_PIXELS
 
@@ -47,6 +47,7 @@ class DataSettings(_Settings):
     example: Literal["stereo_motorcycle"] | None = None
     limit: int | None = Field(default=None, ge=1)
     max_pixels: int = Field(default=MAX_PIXELS, ge=1)
+    layout: Literal["plain"] | None = None
     depth_dir: str | None = None
     depth_unit: str | None = None
     camera: CameraSettings = CameraSettings()
@@ -60,3 +61,9 @@ class DataSettings(_Settings):
         except ValueError:
             pass
         raise ValueError(f"give {', '.join(DEPTH_UNITS)}, or the metres in one stored unit")
+
+    @model_validator(mode="after")
+    def _plain_has_no_depth(self) -> Self:
+        if self.layout and self.depth_dir:
+            raise ValueError("layout=plain reads no depth maps, so leave out it or depth_dir")
+        return self

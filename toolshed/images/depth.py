@@ -42,14 +42,17 @@ def load_depth(source: Source, unit: str | float | None = None, max_pixels: int 
             whole numbers need it.
         max_pixels: The largest map accepted.
     """
+    return to_metres(read_stored_depth(source, max_pixels, unit is not None), unit, source_name(source))
+
+
+def read_stored_depth(source: Source, max_pixels: int, has_unit: bool) -> Array:
+    """A depth file's H×W numbers, as they are stored. `has_unit` says that the caller knows their unit."""
     name, data = source_name(source), read_bytes(source)
     if data.startswith(np.lib.format.MAGIC_PREFIX):
-        stored = _read_npy(name, data, max_pixels)
-    elif data.startswith(_EXR_MAGIC):
-        stored = _read_exr(name, data, max_pixels)
-    else:
-        stored = _read_image(name, data, max_pixels, has_unit=unit is not None)
-    return to_metres(stored, unit, name)
+        return _read_npy(name, data, max_pixels)
+    if data.startswith(_EXR_MAGIC):
+        return _read_exr(name, data, max_pixels)
+    return _read_image(name, data, max_pixels, has_unit)
 
 
 def to_metres(stored: Array, unit: str | float | None, name: str) -> Array:

@@ -1,175 +1,171 @@
-"""Finding a user's images, with the depth maps and camera files that belong to them."""
+"""One photo with the files that belong to it, read as an image that carries its depth and camera."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from toolshed.errors import ConfigError, InputError
-from toolshed.images import IMAGE_SUFFIXES, attach_camera, attach_depth, load_depth, load_image
+from toolshed.errors import InputError
+from toolshed.geometry import Array
+from toolshed.images import attach_camera, attach_depth, load_image
+from toolshed.images.depth import read_stored_depth, to_metres
 from toolshed.values.trusted import hash_bytes
 
 from ..settings import DataSettings
-from .calibration import make_camera, read_calibration
+from .calibration import INTRINSICS, Calibration
+from .camera_files import CameraFile
+from .fit import fit_camera
+from .folders import DEPTH_MODES, stored_mode
+from .layouts import Layout
+from .merging import CameraSource, Merged, has_intrinsics, merge
 
-#: Photos that cannot be read are still listed, so that the run says so and does not pass over them.
-_PHOTO_SUFFIXES = IMAGE_SUFFIXES | {".heic", ".heif"}
-_DEPTH_SUFFIXES = (".png", ".npy", ".tif", ".tiff")
-_DEPTH_ENDINGS = tuple(f"{mark}depth{suffix}" for mark in "._" for suffix in _DEPTH_SUFFIXES)
-_CAMERA_NAMES = ("camera.json", "camera.yaml", "camera.yml")
-
-_Listing = dict[str, list[Path]]
+_WHOLE_NUMBER_SUFFIXES = (".png", ".pgm")
+_IMPLAUSIBLY_NEAR = 0.02  # metres
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LoadedPhoto:
-    image: Image.Image
-    camera_from: str | None = None
-    is_nominal: bool = False
-    warnings: tuple[str, ...] = ()
+    image: Image.Image  # upright, carrying its depth and camera
+    camera_from: str | None = None  # where the camera's numbers were read
+    is_nominal: bool = False  # the camera is a data set's published one, not a calibration of these files
+    # Neither kind of sentence has the photo's name, so that equal ones can be counted.
+    warnings: list[str] = field(default_factory=list)  # reasons to doubt its sizes
+    notes: list[str] = field(default_factory=list)  # choices that were made in reading it
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
     id: str  # its path from data.path
     path: Path
-    depth_maps: tuple[Path, ...]  # more than one is a mistake
-    camera_files: tuple[Path, ...]  # from the outermost folder's to its own
+    data: DataSettings
+    depth_maps: tuple[Path, ...] = ()  # more than one is a mistake
+    cameras: tuple[CameraSource, ...] = ()  # from the outermost folder's to its own
+    layout: Layout | None = None
+    about_missing_depth: str | None = None  # set if it should have had a depth map
 
-    def read(self, data: DataSettings) -> LoadedPhoto:
-        return LoadedPhoto(self.load(data), self.camera_files[-1].name if self.camera_files else None)
+    @property
+    def camera_files(self) -> tuple[Path, ...]:
+        """The camera files that were written for Toolshed."""
+        return tuple(one.path for one in self.cameras if isinstance(one, CameraFile) and one.is_explicit)
 
-    def load(self, data: DataSettings) -> Image.Image:
-        """The upright image, carrying its depth and camera. Raises `InputError`."""
-        image = load_image(self.path, data.max_pixels)
-        given: dict[str, Any] = {}
-        for path in self.camera_files:
-            given |= read_calibration(path)
-        camera = make_camera(given | data.camera.model_dump(exclude_none=True), image.size)
-        if not self.depth_maps:
-            if data.depth_dir:
-                raise InputError(f"{data.depth_dir} has no depth map for {self.id}. Name it like the image.")
-            return image if camera is None else attach_camera(image, camera)
-        if len(self.depth_maps) > 1:
-            names = " and ".join(path.name for path in self.depth_maps)
-            raise InputError(f"{self.id} has several depth maps: {names}. Keep one.")
-        if camera is None:
-            raise InputError(
-                f"{self.id} has a depth map but no camera. Put fx, fy, cx and cy in a camera.json beside it, "
-                "or under data.camera."
+    def read(self, data: DataSettings | None = None) -> LoadedPhoto:
+        """Raises `InputError` rather than measure with a unit or a camera that is only a guess."""
+        loaded = LoadedPhoto(load_image(self.path, self.data.max_pixels))
+        merged = self._merge()
+        loaded.notes, loaded.camera_from = merged.notes, " and ".join(merged.camera_from) or None
+        given = self._with_published_camera(merged.values, loaded)
+        if self.depth_maps:
+            self._attach_depth(loaded, given)
+            return loaded
+        if self.data.depth_dir:
+            raise InputError(f"{self.data.depth_dir} has no depth map for {self.id}. Name it like the image.")
+        if self.about_missing_depth:
+            loaded.warnings.append(self.about_missing_depth)
+        if not self.data.layout and stored_mode(self.path) in DEPTH_MODES:
+            loaded.warnings.append(
+                "The image has one channel of over 8 bits, as a depth map has, and was annotated as a photo. "
+                "If it is a depth map, name it like its photo with .depth before the suffix."
             )
-        depth = load_depth(self.depth_maps[0], data.depth_unit or given.get("depth_unit"), data.max_pixels)
-        return attach_depth(image, depth, camera)
+        try:
+            if has_intrinsics(given):
+                camera, doubts = fit_camera(given, loaded.image.size)
+                loaded.image = attach_camera(loaded.image, camera)
+                loaded.warnings += doubts
+        except InputError as error:
+            if not merged.discovered:
+                raise
+            loaded.warnings.append(f"{merged.camera_from[-1]} was not used. {error}")  # may be other photos'
+            loaded.camera_from = None
+        return loaded
 
     def stamp(self) -> str:
         """Changes when one of the files is touched. Cheap."""
         stats = [path.stat() for path in self._files()]
-        return hash_bytes(*(f"{stat.st_size} {stat.st_mtime_ns}".encode() for stat in stats))[:16]
+        touched = (f"{stat.st_size} {stat.st_mtime_ns}".encode() for stat in stats)
+        return hash_bytes(*touched, *self._discovered())[:16]
 
     def digest(self) -> str:
         """Changes when the content of one of the files does."""
-        return hash_bytes(*(path.read_bytes() for path in self._files()))
+        return hash_bytes(*(path.read_bytes() for path in self._files()), *self._discovered())
 
     def _files(self) -> tuple[Path, ...]:
         return (self.path, *self.depth_maps, *self.camera_files)
 
+    def _discovered(self) -> list[bytes]:
+        """A data set's file may describe every frame, so only this photo's numbers stand for it."""
+        if len(self.cameras) == len(self.camera_files):
+            return []
+        try:
+            numbers = sorted(item for item in self._merge().discovered.items() if item[0] != "warnings")
+        except InputError:
+            return [b"unreadable"]
+        return [repr(numbers).encode()] if numbers else []
 
-@dataclass(frozen=True)
-class Inputs:
-    photos: dict[str, Photo]
-    warnings: list[str]
+    def _merge(self) -> Merged:
+        return merge(self.path, self.cameras, self.data, bool(self.depth_maps), self._has_layouts_depth())
 
-    def check(self) -> None:
-        """A broken camera file that every image shares would fail them all, so say it now."""
-        photos = list(self.photos.values())
-        if len(photos) > 1:
-            for path in set(photos[0].camera_files).intersection(*(photo.camera_files for photo in photos)):
-                read_calibration(path)
+    def _has_layouts_depth(self) -> bool:
+        """A data set's unit and alignment hold for its own depth maps, not for others that the user names."""
+        own = self.layout.depth_map(self.path) if self.layout and self.depth_maps else None
+        return own is not None and own.resolve() == self.depth_maps[0].resolve()
+
+    def _with_published_camera(self, given: Calibration, loaded: LoadedPhoto) -> Calibration:
+        camera = self.layout.published_camera if self.layout else None
+        if not self.layout or not camera or has_intrinsics(given) or camera.size != loaded.image.size:
+            return given
+        loaded.camera_from, loaded.is_nominal = f"the usual values for {self.layout.name}", True
+        loaded.warnings.append(self.layout.about_published_camera)
+        return given | {name: getattr(camera, name) for name in (*INTRINSICS, "width", "height")}
+
+    def _attach_depth(self, loaded: LoadedPhoto, given: Calibration) -> None:
+        path, *others = self.depth_maps
+        if others:
+            names = " and ".join(one.name for one in self.depth_maps)
+            raise InputError(f"{self.id} has several depth maps: {names}. Keep one.")
+        if not has_intrinsics(given):
+            raise InputError(
+                f"{self.id} has a depth map but no camera. Put fx, fy, cx and cy in a camera.json beside it, "
+                "or under data.camera. To leave depth maps out, give data.layout=plain."
+            )
+        layout = self.layout if self._has_layouts_depth() else None
+        unit = given.get("depth_unit") or _implied_unit(given.get("depth_scale"), path, layout, loaded.notes)
+        if unit is None and layout and layout.about_missing_unit:
+            raise InputError(f"The unit of {path} is unknown. {layout.about_missing_unit}")
+        stored = (layout.read_depth if layout else read_stored_depth)(path, self.data.max_pixels, bool(unit))
+        camera, doubts = fit_camera(given, loaded.image.size, (stored.shape[1], stored.shape[0]))
+        depth = to_metres(stored, unit, str(path))
+        _check_not_too_near(depth, path, unit)
+        loaded.warnings += doubts
+        if layout:
+            depth, doubts = layout.align(depth, path, camera, loaded.is_nominal)
+            loaded.warnings += doubts
+        if not depth.any():
+            loaded.warnings.append("The depth map has no readings, so nothing in the photo can be measured.")
+        loaded.image = attach_depth(loaded.image, depth, camera)
 
 
-def find_inputs(path: Path, data: DataSettings, skip: Path | None = None) -> Inputs:
-    found = find_photos(path, Path(data.depth_dir).expanduser() if data.depth_dir else None, skip)
-    photos = {photo.id: photo for photo in itertools.islice(found, data.limit)}
-    if not photos:
-        raise ConfigError(f"data.path={path} holds no images ({' '.join(sorted(IMAGE_SUFFIXES))}).")
-    return Inputs(photos, [])
+def _implied_unit(scale: float | None, path: Path, layout: Layout | None, notes: list[str]) -> float | None:
+    """The metres in one stored unit, where nothing gives a `depth_unit`.
 
-
-def find_photos(path: Path, depth_dir: Path | None = None, skip: Path | None = None) -> Iterator[Photo]:
-    """The image `path`, or those under it in a fixed order. Hidden files, runs and `skip` are left out."""
-    for key, place in (("data.path", path), ("data.depth_dir", depth_dir)):
-        if place is not None and not os.path.exists(place):
-            raise ConfigError(f"{key}={place} does not exist (the working folder is {Path.cwd()}).")
-    if path.is_dir():
-        skipped = {place.resolve() for place in (depth_dir, skip, skip and skip / "blobs") if place}
-        yield from _walk(path, "", depth_dir, (), frozenset(skipped - {path.resolve()}))
+    `depth_scale` is metres a unit for RealSense, units a metre for Open3D, and millimetres a unit for BOP.
+    Their values do not overlap: about 0.001, about 1000, and 0.1 to 1. The last is read only in BOP's layout.
+    """
+    if scale and path.suffix.lower() in _WHOLE_NUMBER_SUFFIXES and (0 < scale < 0.002 or scale >= 100):
+        unit, why = min(scale, 1 / scale), "as the camera file's depth_scale implies"
+    elif layout and layout.depth_unit:
+        unit, why = layout.depth_unit, f"as {layout.name} stores it"
     else:
-        files = _listing(path.parent)[0]
-        yield _photo(path, "", files, _listing(depth_dir)[0] if depth_dir else None, _cameras(files, ""))
+        return None
+    notes.append(f"Depth is read as {1 / unit:.0f} units a metre, {why}. data.depth_unit overrides that.")
+    return unit
 
 
-def _walk(
-    folder: Path, prefix: str, depth_dir: Path | None, cameras: tuple[Path, ...], skipped: frozenset[Path]
-) -> Iterator[Photo]:
-    if (real := folder.resolve()) in skipped:
-        return
-    files, folders = _listing(folder)
-    if prefix and "run.json" in files and "records.jsonl" in files:
-        return
-    cameras += _cameras(files, "")
-    depths = _listing(depth_dir)[0] if depth_dir else None
-    images = [path for paths in files.values() for path in paths if path.suffix.lower() in _PHOTO_SUFFIXES]
-    depth_names = {_key(path.stem) + ending for path in images for ending in _DEPTH_ENDINGS}
-    for path in sorted(images):
-        if _key(path.name) not in depth_names and not _key(path.stem).endswith(".depth"):
-            yield _photo(path, prefix, files, depths, cameras)
-    for inner in folders:  # a link back to a folder above is skipped
-        deeper = depth_dir / inner.name if depth_dir else None
-        yield from _walk(inner, f"{prefix}{inner.name}/", deeper, cameras, skipped | {real})
-
-
-def _photo(
-    path: Path, prefix: str, files: _Listing, depths: _Listing | None, cameras: tuple[Path, ...]
-) -> Photo:
-    stem = _key(path.stem)
-    listing, endings = (
-        (files, _DEPTH_ENDINGS) if depths is None else (depths, _DEPTH_SUFFIXES + _DEPTH_ENDINGS)
-    )
-    maps = tuple(found for ending in endings for found in listing.get(stem + ending, ()) if found != path)
-    return Photo(prefix + path.name, path, maps, cameras + _cameras(files, f"{stem}."))
-
-
-def _cameras(files: _Listing, start: str) -> tuple[Path, ...]:
-    return tuple(path for name in _CAMERA_NAMES for path in files.get(start + name, ()))
-
-
-def _listing(folder: Path) -> tuple[_Listing, list[Path]]:
-    """A folder's files by their names' keys, and its folders."""
-    files: _Listing = defaultdict(list)
-    folders = []
-    try:
-        with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                if entry.name.startswith(".") or entry.name == "__MACOSX":
-                    continue
-                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                    folders.append(folder / entry.name)
-                else:
-                    files[_key(entry.name)].append(folder / entry.name)
-    except OSError as error:
-        raise ConfigError(f"Cannot list {folder}: {error.strerror}.") from None
-    return files, folders
-
-
-def _key(name: str) -> str:
-    """Names that differ only in case, or in how an accent is encoded, mean the same file."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _check_not_too_near(depth: Array, path: Path, unit: str | float | None) -> None:
+    if np.count_nonzero(depth >= _IMPLAUSIBLY_NEAR) < np.count_nonzero(depth) / 10:
+        raise InputError(
+            f"Nearly all of {path} is under 2 cm away in the unit {unit or 'm'}. "
+            "Give its real unit as data.depth_unit."
+        )

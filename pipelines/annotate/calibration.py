@@ -1,3 +1,0 @@
-from .inputs.calibration import read_calibration
-
-__all__ = ["read_calibration"]
