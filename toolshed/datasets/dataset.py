@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cachetools
+
 from toolshed._util.settings import parse_settings
 from toolshed.errors import InputError
 from toolshed.values.trusted import hash_bytes
@@ -33,6 +35,20 @@ class _Entry(NamedTuple):
     place: str
     row: Row
     reader: RowReader
+
+
+class _Sample(NamedTuple):
+    """The rows that `limit` chose."""
+
+    ids: list[str]  # in the order of `evenly`
+    held: list[_Entry] | None  # in the files' order, if they are few
+    readers: list[RowReader]  # with the columns that they saw
+    rows: Counter[str]  # of each benchmark
+
+
+#: A command builds its pipeline once for the check and once for the run. A large table is sampled only once.
+_last_sample: cachetools.LRUCache[object, _Sample] = cachetools.LRUCache(1)
+_LARGE = 10_000  # rows
 
 
 class Dataset:
@@ -123,6 +139,16 @@ class Dataset:
         return question
 
     def _sample(self, limit: int, problems: _Problems) -> list[str]:
+        files = [(path.absolute(), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
+        key = (self.settings.model_dump_json(), *files)
+        if (sample := _last_sample.get(key)) is None:
+            sample = self._take_sample(limit, problems)
+            if sample.rows.total() >= _LARGE and not problems.count:
+                _last_sample[key] = sample
+        self._held, self._readers, self._rows = sample.held, sample.readers, sample.rows
+        return sample.ids
+
+    def _take_sample(self, limit: int, problems: _Problems) -> _Sample:
         """The ids that `evenly` gives first, in one pass that reads only each row's id and type.
 
         More rows can only push a row back in that order, so those past `limit` can be dropped at any time.
@@ -150,8 +176,8 @@ class Dataset:
             if len(kept) > 2 * limit + 100:
                 drop_the_rest()
         first = drop_the_rest()
-        self._held = list(filter(None, kept.values())) if limit <= _HELD else None
-        return first
+        held = list(filter(None, kept.values())) if limit <= _HELD else None
+        return _Sample(first, held, self._readers, self._rows)
 
     def _questions(self, wanted: Mapping[str, str] | set[str]) -> Iterator[Question]:
         for entry in self._entries() if self._held is None else self._held:
@@ -188,11 +214,11 @@ class _Problems:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._count = 0
+        self.count = 0
 
     def add(self, place: str, error: Exception) -> None:
-        self._count += 1
-        if self._count <= _PROBLEMS_SHOWN:
+        self.count += 1
+        if self.count <= _PROBLEMS_SHOWN:
             self._lines.append(
                 f"  {place}: {error if isinstance(error, InputError) else 'nested too deeply'}"
             )
@@ -205,11 +231,9 @@ class _Problems:
             self.add(place, error)
 
     def raise_if_any(self, rows: int) -> None:
-        if self._count:
-            more = [f"  and {self._count - len(self._lines)} more"] * (self._count > len(self._lines))
-            raise InputError(
-                "\n".join([f"{self._count} of {rows} rows cannot be used:", *self._lines, *more])
-            )
+        if self.count:
+            more = [f"  and {self.count - len(self._lines)} more"] * (self.count > len(self._lines))
+            raise InputError("\n".join([f"{self.count} of {rows} rows cannot be used:", *self._lines, *more]))
 
 
 def evenly(strata: Mapping[tuple[str, str], list[str]], seed: int) -> Iterator[str]:

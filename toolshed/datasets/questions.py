@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolshed.errors import InputError
-from toolshed.scoring import TASKS
+from toolshed.scoring import TASKS, detect_task
 from toolshed.values.trusted import hash_bytes
 
 from . import truths
@@ -76,35 +77,37 @@ class RowReader:
     def type_of(self, row: Row) -> str:
         """The question's type, with as little of the row read as will tell it. No image is looked for."""
         layout = self.columns.layout(row)
-        word, kind = self._labels(row, layout, self._extra(row, layout))
+        extra = self._extra(row, layout)
+        word, kind = self._labels(row, layout, extra)
         if kind or (word and not self._scorer_named(word)):
             return (kind or word)[:200]
-        cell = self.columns.choices(row, layout)
-        if not word and not self._settings.task and cell is not None and read_options(cell):
-            return f"{row.get('data_source') or ''} choice".strip()[:200]
-        return self.read(row, "", with_files=False).type
+        source, cell = str(row.get("data_source") or ""), self.columns.choices(row, layout)
+        has_options = cell is not None and bool(read_options(cell))
+        if task := self._scorer_named(self._settings.task or word):
+            if _is_category(self._scorer_named(word), has_options, self._answer(row, layout)):
+                return word
+        elif has_options:
+            task = "choice"
+        elif truths.is_mask(answer := self._answer(row, layout)):
+            task = "point_in_mask"
+        else:
+            truth = truths.accepted_text(answer, is_plural=row.get("answers") is answer)
+            text = "" if len(truth) == 1 and truth.isalpha() else self._prompt(row, layout)[1]
+            task = detect_task(truth, source, {"question": text})
+        return f"{source} {task}".strip()[:200]
 
-    def read(self, row: Row, question_id: str, with_files: bool = True) -> Question:
+    def read(self, row: Row, question_id: str) -> Question:
         columns, layout = self.columns, self.columns.layout(row)
-        extra, cell = self._extra(row, layout), columns.needed(row, layout, "question")
-        if isinstance(cell, str) and (positions := columns.cell(row, layout, "visual_indices")) is not None:
-            cell = marks_at(cell, decoded(positions))
-        system, text, inline = read_prompt(cell)
-        hint = tidy(str(columns.cell(row, layout, "hint") or ""))
-        if hint not in ("", "nan") and hint not in text:
-            text = f"Hint: {hint}\n{text}"
+        extra, (system, text, inline) = self._extra(row, layout), self._prompt(row, layout)
         choices = columns.choices(row, layout)
         if options := {} if choices is None else read_options(choices):
             text = with_options(text, options)
 
         word, kind = self._labels(row, layout, extra)
-        answer = truths.answer_in(columns.needed(row, layout, "answer"))
-        scorer = self._scorer_named(self._settings.task or word) if self._settings.task or word else None
-        truth = self._truth(row, answer, options, choices, scorer, with_files)
-        # CV-Bench has the task "Count", whose answers are options all the same.
-        is_category = self._scorer_named(word) in ("count", "number", "text") and (
-            bool(options) or (scorer != "text" and len(truth.strip("()")) == 1 and truth.isupper())
-        )
+        answer = self._answer(row, layout)
+        is_category = _is_category(self._scorer_named(word), bool(options), answer)
+        scorer = self._scorer_named(self._settings.task or ("" if is_category else word))
+        truth = self._truth(row, answer, options, choices, scorer)
         source = str(columns.cell(row, layout, "data_source") or "")
         about = {"task": "" if is_category else word, "qa_type": kind, "question": text}
         task = self._settings.choose(truth, source, extra | about)
@@ -112,7 +115,7 @@ class RowReader:
         if self.source.benchmark and (instruction := self.source.benchmark.instructions.get(task)):
             text = f"{text}\n{instruction}"
 
-        pictures = self._pictures(row, layout, inline) if with_files else {}
+        pictures = self._pictures(row, layout, inline)
         if len(text) > MAX_QUESTION_CHARS:
             raise InputError(f"the question is over the limit of {MAX_QUESTION_CHARS:,} characters")
         return Question(
@@ -120,7 +123,7 @@ class RowReader:
             benchmark=self.source.name,
             type=(kind or task_word or f"{source} {task}".strip())[:200],
             task=task,
-            text=place_images(text, list(pictures)) if with_files else text,
+            text=place_images(text, list(pictures)),
             truth=truth,
             pictures=tuple(pictures.values()),
             system=system or str(columns.cell(row, layout, "system") or "") or None,
@@ -129,6 +132,22 @@ class RowReader:
             data_source=source,
             task_word=None if self._settings.task else task_word,
         )
+
+    def _prompt(self, row: Row, layout: Layout) -> tuple[str, str, list[Any]]:
+        cell, positions = (
+            self.columns.needed(row, layout, "question"),
+            self.columns.cell(row, layout, "visual_indices"),
+        )
+        if isinstance(cell, str) and positions is not None:
+            cell = marks_at(cell, decoded(positions))
+        system, text, inline = read_prompt(cell)
+        hint = self.columns.cell(row, layout, "hint")
+        if hint is not None and (hint := tidy(str(hint))) not in ("", "nan") and hint not in text:
+            text = f"Hint: {hint}\n{text}"
+        return system, text, inline
+
+    def _answer(self, row: Row, layout: Layout) -> Any:
+        return truths.answer_in(self.columns.needed(row, layout, "answer"))
 
     def _extra(self, row: Row, layout: Layout) -> dict[str, Any]:
         if (cell := self.columns.cell(row, layout, "extra_info")) is None:
@@ -144,9 +163,7 @@ class RowReader:
         kind = self.columns.cell(row, layout, "type") or extra.get("qa_type") or ""
         return str(word).strip(), str(kind).strip()
 
-    def _truth(
-        self, row: Row, answer: Any, options: Options, choices: Any, scorer: str | None, with_files: bool
-    ) -> str:
+    def _truth(self, row: Row, answer: Any, options: Options, choices: Any, scorer: str | None) -> str:
         is_own = scorer is not None and scorer not in TASKS
         if options:
             cells = decoded(choices)
@@ -155,7 +172,7 @@ class RowReader:
                 is_number = isinstance(answer, int | float) and are_texts
                 return self._answers.letter(truths.accepted_text(answer, False), options, is_number)
         if (scorer in (None, "point_in_mask") or not isinstance(answer, str)) and truths.is_mask(answer):
-            return truths.mask_text(answer, self.source.image_roots) if with_files else "data:image/"
+            return truths.mask_text(answer, self.source.image_roots)
         if is_own:
             return truths.for_own_scorer(answer)
         return truths.accepted_text(answer, is_plural=row.get("answers") is answer)
@@ -191,12 +208,18 @@ class RowReader:
                 if (cell := self.columns.choices(row, layout)) is not None and (
                     options := read_options(cell)
                 ):
-                    answer = truths.answer_in(self.columns.needed(row, layout, "answer"))
-                    yield truths.accepted_text(answer, False), options
+                    yield truths.accepted_text(self._answer(row, layout), False), options
 
     def _images_with_index(self) -> Iterator[tuple[str, Any]]:
         for _, row in self.rows():
             yield str(row.get("index")), self.columns.cell(row, self.columns.layout(row), "image")
+
+
+def _is_category(scorer: str | None, has_options: bool, answer: Any) -> bool:
+    """Whether a row's `task` only happens to name a scorer, as "Count" does for CV-Bench's choices."""
+    if scorer not in ("count", "number", "text"):
+        return False
+    return has_options or (scorer != "text" and bool(re.fullmatch(r"\(?[A-Z]\)?", truths.as_text(answer))))
 
 
 def _saved_options(extra: Mapping[str, Any]) -> Options:

@@ -64,7 +64,8 @@ def accepted_text(answer: Any, is_plural: bool) -> str:
         answer: The cell.
         is_plural: The column is called `answers`, so ["3", "4"] is two answers and not a point.
     """
-    text, entries = as_text(answer), decoded(answer)
+    text = as_text(answer)
+    entries = None if text.startswith(("[(", "[[")) else decoded(answer)  # points are the common case
     if not isinstance(entries, list) or not entries:
         return text
     entries = [entry.get("answer", entry) if isinstance(entry, Mapping) else entry for entry in entries]
