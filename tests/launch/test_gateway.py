@@ -10,13 +10,14 @@ import psutil
 import pytest
 
 from tests.slurm.bed import wait_for
-from toolshed import __version__, get_toolkit
+from toolshed import get_toolkit
 from toolshed._util.files import write_json
 from toolshed.errors import StartError
 from toolshed.launch.export_schemas import main as export_schemas
 from toolshed.runtime.cluster.addresses import has_node_of, token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
-from toolshed.runtime.config import NAMESPACE
+from toolshed.runtime.config import NAMESPACE, SERVER_VERSION
+from toolshed.runtime.registry import look_up
 from toolshed.runtime.transport import gateway
 from toolshed.runtime.transport import gateway_client as connection
 
@@ -42,12 +43,14 @@ class Served:
         self.open()
 
     def open(self, **changes):
-        self.gateway = gateway.Gateway(self._toolkit.router_name, NAMESPACE, self.record.token(), "127.0.0.1")
+        self.gateway = gateway.GatewayServer(
+            *look_up(self._toolkit.router_name, NAMESPACE), self.record.token(), "127.0.0.1"
+        )
         self.place = {
             "host": "127.0.0.1",
             "port": self.gateway.port,
             "node": socket.gethostname(),
-            "version": __version__,
+            "version": SERVER_VERSION,
         }
         write_json(self.record.connection_path, self.place)
 
@@ -65,10 +68,12 @@ def served(toolkit, tmp_path, monkeypatch):
 def traffic(monkeypatch):
     """The large buffers that cross the gateway."""
     crossed = []
-    for name in ("_put", "_get"):
-        original = getattr(gateway, name)
+    for name in ("put", "get"):
+        original = getattr(gateway._Session, name)
         monkeypatch.setattr(
-            gateway, name, lambda x, name=name, original=original: crossed.append(name) or original(x)
+            gateway._Session,
+            name,
+            lambda *x, name=name, original=original: crossed.append(name) or original(*x),
         )
     return crossed
 
@@ -82,7 +87,7 @@ def test_a_large_value_crosses_only_when_it_must_and_only_once(served, traffic):
     ones = np.ones(COUNT, int)
     first, second = far.squarer.total(ones), far.squarer.total(ones)
     assert (first.value["total"], second.info.source) == (COUNT, "cache")
-    assert traffic == ["_get", "_put"]
+    assert traffic == ["get", "put"]
 
 
 def test_what_a_client_drops_is_freed(served, monkeypatch):
@@ -90,12 +95,14 @@ def test_what_a_client_drops_is_freed(served, monkeypatch):
     far = get_toolkit("far")
     results = [far.squarer.squares(COUNT + n) for n in range(1, 4)]
     assert [far.squarer.total(np.full(COUNT, n)).value["total"] for n in (2, 3)] == [2 * COUNT, 3 * COUNT]
-    [visit] = [
-        each for each in gc.get_objects() if type(each) is gateway._Visit and each._gateway is served.gateway
+    [session] = [
+        each
+        for each in gc.get_objects()
+        if type(each) is gateway._Session and each._gateway is served.gateway
     ]
-    assert len(visit._refs) >= 4
+    assert len(session._refs) >= 4
     del results
-    wait_for(lambda: gc.collect() >= 0 and len(visit._refs) == 1, "all but the last upload to be freed", 60)
+    wait_for(lambda: gc.collect() >= 0 and len(session._refs) == 1, "all but the last upload to be freed", 60)
 
 
 def test_a_value_goes_from_a_server_to_a_toolkit_of_ones_own(served, toolkit):

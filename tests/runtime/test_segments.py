@@ -1,4 +1,4 @@
-"""Shared memory and shortcuts between the processes of one machine."""
+"""Shared memory and local sockets between the processes of one machine."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from tests.runtime.test_faults import kill
 from tests.runtime.test_queue import status
 from toolshed import get_toolkit
 from toolshed.runtime.transport import segments
-from toolshed.runtime.transport.refs import GoneRef
+from toolshed.runtime.transport.refs import LostRef
 from toolshed.runtime.transport.segments import LEAST_BYTES, Segment, share
 
 SIZE = 300_000  # floats, which make 2.4 MB
@@ -55,7 +55,7 @@ def test_a_stale_name_never_gives_another_value(own_writer):
     name = pickle.dumps(share(b"a" * LEAST_BYTES))
     successor = share(b"b" * LEAST_BYTES)  # the same block, under the same descriptor
     assert successor.__reduce__()[1][0].encode() in name
-    assert isinstance(pickle.loads(name), GoneRef)
+    assert isinstance(pickle.loads(name), LostRef)
 
 
 def test_small_buffers_and_those_past_the_limit_are_left_to_ray(own_writer, monkeypatch):
@@ -64,14 +64,14 @@ def test_small_buffers_and_those_past_the_limit_are_left_to_ray(own_writer, monk
     assert [each is not None for each in held] == [False, True, True, False]
 
 
-def near(toolkit):
-    wait_until(lambda: toolkit.fake.double(0) and toolkit._links["fake"]._shortcut)
+def connected(toolkit):
+    wait_until(lambda: toolkit.fake.double(0) and toolkit._pools["fake"].transport.socket)
     return toolkit
 
 
 @pytest.fixture(scope="module")
 def toolkit(start_tools):
-    return near(start_tools({"fake": fake(cache_mb=3)}))
+    return connected(start_tools({"fake": fake(cache_mb=3)}))
 
 
 def test_segments_and_object_references_mix(toolkit):
@@ -83,13 +83,13 @@ def test_segments_and_object_references_mix(toolkit):
     assert toolkit.fake.is_on_the_main_thread().value is True
 
 
-def test_a_client_without_a_shortcut_gets_copies(toolkit):
+def test_a_client_without_a_local_socket_gets_copies(toolkit):
     cloud = toolkit.fake.cloud(6, SIZE)
-    far = get_toolkit(toolkit.router_name)
-    far._links["fake"]._tried_shortcut = True
-    again = far.fake.cloud(6, SIZE)
+    remote = get_toolkit(toolkit.router_name)
+    remote._pools["fake"].transport._should_connect = False
+    again = remote.fake.cloud(6, SIZE)
     assert (again.info.source, type(again.stored[0].ref)) == ("cache", ray.ObjectRef)
-    assert again.value["cloud"].sum() == far.fake.total(cloud.handle("cloud")).value == 6 * SIZE
+    assert again.value["cloud"].sum() == remote.fake.total(cloud.handle("cloud")).value == 6 * SIZE
 
 
 async def test_concurrent_chains_keep_their_values_past_the_limit_and_leave_nothing(toolkit):
@@ -115,7 +115,7 @@ def test_a_segment_outlives_its_worker_and_its_pool(toolkit, tmp_path):
     assert lines(log) == ["7"]
 
 
-def test_a_death_is_seen_while_a_forked_child_holds_the_line(toolkit, tmp_path):
+def test_a_death_is_seen_while_a_forked_child_holds_the_socket(toolkit, tmp_path):
     log = str(tmp_path / "log")
     try:
         assert "its worker died" in toolkit.fake.fork_and_die(log).text

@@ -13,15 +13,16 @@ import numpy as np
 from PIL.Image import Image
 
 from toolshed.errors import BadCall, ConfigError, StartError, ToolFault, unknown
-from toolshed.runtime.attachment import locate
 from toolshed.runtime.config import NAMESPACE, ROUTER_NAME
+from toolshed.runtime.discovery import locate
 from toolshed.runtime.episode.episode import Episode
-from toolshed.runtime.pool.worker import Broken, Loaded
-from toolshed.runtime.registry import ask
-from toolshed.runtime.transport.link import Link
-from toolshed.runtime.transport.messages import BATCH, PRIORITIES
-from toolshed.runtime.transport.request import Request
+from toolshed.runtime.pool_client import PoolClient
+from toolshed.runtime.request import Request
+from toolshed.runtime.transport.base import Transport
+from toolshed.runtime.transport.messages import BATCH, PRIORITIES, Broken, Loaded
+from toolshed.sdk.schema import describe_class
 from toolshed.sdk.spec import Schema, ToolSpec, schema_hash
+from toolshed.tool_manifest import get_tool_class, list_available_tools
 from toolshed.tool_result import ToolResult
 from toolshed.values.trusted import LARGE, decode
 
@@ -38,8 +39,8 @@ class ToolkitClient:
         listing, pools = locate(router_name, namespace, may_join=True)
         self._configs = listing.configs
         self._loaded = {key: _described(key, pools.get(key)) for key in listing.pools}
-        self._links = {
-            key: Link(key, pool, functools.partial(_find_pool, router_name, namespace, key))
+        self._pools = {
+            key: PoolClient(key, pool, functools.partial(_find_pool, router_name, namespace, key))
             for key, pool in pools.items()
         }
         self._keys = {each.spec.name: key for key, each in self._loaded.items()} | {key: key for key in pools}
@@ -72,7 +73,7 @@ class ToolkitClient:
     def call_tool(self, tool_name: str, method_name: str, /, *args: Any, **kwargs: Any) -> ToolResult:
         """Call a tool and wait. Every failure is a result with `is_error`, except an unknown tool."""
         request = self._request(tool_name, method_name, args, kwargs)
-        return request.link.call(request) if isinstance(request, Request) else request
+        return self._pool(tool_name).call(request) if isinstance(request, Request) else request
 
     async def acall_tool(self, tool_name: str, method_name: str, /, *args: Any, **kwargs: Any) -> ToolResult:
         """`call_tool` for asyncio. Cancelling it frees the call's place in the queue."""
@@ -80,10 +81,10 @@ class ToolkitClient:
             request = await asyncio.to_thread(self._request, tool_name, method_name, args, kwargs)
         else:
             request = self._request(tool_name, method_name, args, kwargs)
-        return await request.link.acall(request) if isinstance(request, Request) else request
+        return await self._pool(tool_name).acall(request) if isinstance(request, Request) else request
 
     def episode(self, images: Sequence[Image] | None = None, **options: Any) -> Episode:
-        """Begin a model's dealings with the tools. `Episode` has the options."""
+        """Begin an episode: one model's calls on one task. `Episode` has the options."""
         return Episode(self, images=images, **options)
 
     def with_priority(self, priority: str) -> ToolkitClient:
@@ -105,13 +106,13 @@ class ToolkitClient:
     def get_tool_status(self) -> dict[str, dict[str, Any]]:
         """Each pool's replicas, queue, timings, cache and outcomes."""
         return {
-            key: ask(link.pool, "status") | {"tool_config": self._configs[key].model_dump()}
-            for key, link in self._links.items()
+            key: pool.transport.call_blocking("status") | {"tool_config": self._configs[key].model_dump()}
+            for key, pool in self._pools.items()
         }
 
     def get_per_actor_stats(self, tool_name: str) -> list[dict[str, Any]]:
         """`get_stats()` of each of a tool's workers."""
-        found = ask(self._links[self._key(tool_name)].pool, "worker_stats")
+        found = self._pool(tool_name).transport.call_blocking("worker_stats")
         return [decode(*pickle.loads(stats)) for stats in found]
 
     def versions(self) -> dict[str, dict[str, Any]]:
@@ -129,7 +130,8 @@ class ToolkitClient:
         """The tools' methods as Markdown. Without `active_only`, the other built-in tools' too."""
         specs = dict(self.specs)
         if not active_only:
-            specs |= {spec.name: spec for spec in _built_in_specs() if spec.name not in specs}
+            built_in = [describe_class(get_tool_class(name)) for name in list_available_tools()]
+            specs |= {spec.name: spec for spec in built_in if spec.name not in specs}
         return "\n".join(spec.documentation(for_code_execution) for spec in specs.values())
 
     def export_openai_schemas(
@@ -152,16 +154,18 @@ class ToolkitClient:
             raise ConfigError(unknown("tool", tool_name, self._keys))
         return self._keys[tool_name]
 
+    def _pool(self, tool_name: str) -> PoolClient:
+        return self._pools[self._key(tool_name)]
+
     def _request(
         self, tool_name: str, method_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Request | ToolResult:
-        key = self._key(tool_name)
-        spec = self._loaded[key].spec
+        spec = self._loaded[self._key(tool_name)].spec
         try:
             if method_name not in spec.methods:
                 raise BadCall(unknown("method", method_name, (method.name for method in spec.listed())))
             method = spec.methods[method_name]
-            return Request(self._links[key], method, method.bind(args, kwargs), self._priority)
+            return Request(method, method.bind(args, kwargs), self._priority)
         except BadCall as error:
             return ToolResult(text=str(error), outcome="bad_call")
         except ToolFault as error:
@@ -192,22 +196,15 @@ def _is_slow_to_pack(value: Any) -> bool:
     return isinstance(value, Image) and value.width * value.height >= LARGE
 
 
-def _described(key: str, pool: Any) -> Loaded:
-    loaded: Loaded | Broken = Broken("Its pool has stopped.") if pool is None else ask(pool, "describe")
+def _described(key: str, pool: Transport | None) -> Loaded:
+    loaded: Loaded | Broken = pool.call_blocking("describe") if pool else Broken("Its pool has stopped.")
     if isinstance(loaded, Broken):
         raise StartError(f"The tool {key!r} is down.\n{loaded.cause}")
     return loaded
 
 
-def _find_pool(router_name: str, namespace: str, key: str) -> Any:
-    pools = locate(router_name, namespace)[1]
+def _find_pool(router_name: str, namespace: str, key: str) -> Transport:
+    _, pools = locate(router_name, namespace)
     if key not in pools:
         raise StartError(f"The toolkit {router_name!r} no longer has the tool {key!r}.")
     return pools[key]
-
-
-def _built_in_specs() -> list[ToolSpec]:
-    from toolshed.sdk.schema import describe_class
-    from toolshed.tool_manifest import get_tool_class, list_available_tools
-
-    return [describe_class(get_tool_class(name)) for name in list_available_tools()]

@@ -8,12 +8,17 @@ from typing import Any
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from toolshed import __version__
 from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError
 from toolshed.tool_manifest import resolve_import_path
 
 ROUTER_NAME = "toolshed_router"
 NAMESPACE = "toolshed"
+#: The version of the messages between clients, gateways and pools, and of the results in a disk cache.
+PROTOCOL = 2
+#: What a named server and its clients must agree on.
+SERVER_VERSION = f"{__version__} (protocol {PROTOCOL})"
 
 
 class _Settings(pydantic.BaseModel):

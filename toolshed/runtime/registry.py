@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +10,8 @@ import ray
 
 from toolshed.errors import StartError
 from toolshed.runtime.config import ToolConfig
-
-_RESTART_S = 120.0
+from toolshed.runtime.transport.base import RayTransport
+from toolshed.runtime.transport.to_pool import PoolTransport
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,7 @@ class Listing:
     pools: dict[str, str]  # each tool's config key, and its pool's actor name
     configs: dict[str, ToolConfig]
     group: Any  # the placement group that was made for the toolkit, if any
+    protocol: int = 1  # the starter's `PROTOCOL`; the first release did not send one
 
 
 class Registry:
@@ -36,21 +35,6 @@ class Registry:
         return os.getpid()
 
 
-def ask(actor: Any, method: str, *args: Any, timeout: float | None = None) -> Any:
-    """Call a method that is safe to repeat, waiting while Ray restarts its actor."""
-    deadline = time.monotonic() + _RESTART_S
-    while True:
-        try:
-            reply = getattr(actor, method).remote(*args)  # a Future when the pool is a named server's
-            return reply.result(timeout) if isinstance(reply, Future) else ray.get(reply, timeout=timeout)
-        except ray.exceptions.ActorUnavailableError as error:
-            if time.monotonic() > deadline:
-                raise StartError(f"The toolkit does not answer: {error}") from error
-        except ray.exceptions.RayActorError as error:
-            raise StartError("The toolkit has stopped.") from error
-        time.sleep(0.1)
-
-
 def find_actor(name: str, namespace: str) -> Any | None:
     try:
         return ray.get_actor(name, namespace) if ray.is_initialized() else None
@@ -58,14 +42,14 @@ def find_actor(name: str, namespace: str) -> Any | None:
         return None
 
 
-def look_up(router_name: str, namespace: str) -> tuple[Listing, dict[str, Any]]:
-    """A toolkit's listing, and its pools by config key."""
+def look_up(router_name: str, namespace: str) -> tuple[Listing, dict[str, PoolTransport]]:
+    """A toolkit's listing, and a transport to each of its pools by config key."""
     registry = find_actor(router_name, namespace)
     if registry is None:
         raise StartError(
             f"No toolkit named {router_name!r} runs in namespace {namespace!r}. Start one with "
             "start_toolkit, toolshed-launch or toolshed serve, and keep its handle unless it is detached."
         )
-    listing: Listing = ask(registry, "listing")
+    listing: Listing = RayTransport(registry).call_blocking("listing")
     pools = {tool: find_actor(name, namespace) for tool, name in listing.pools.items()}
-    return listing, {tool: pool for tool, pool in pools.items() if pool is not None}
+    return listing, {tool: PoolTransport(pool) for tool, pool in pools.items() if pool is not None}

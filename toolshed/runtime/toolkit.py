@@ -23,11 +23,12 @@ from toolshed.runtime.cluster import addresses
 from toolshed.runtime.cluster import connection as cluster
 from toolshed.runtime.cluster.head import POOL_SUFFIX
 from toolshed.runtime.cluster.placement import near_caller, place
-from toolshed.runtime.config import NAMESPACE, ROUTER_NAME, ToolConfig, parse_tool_configs
+from toolshed.runtime.config import NAMESPACE, PROTOCOL, ROUTER_NAME, ToolConfig, parse_tool_configs
 from toolshed.runtime.envs.environments import runtime_env
 from toolshed.runtime.pool.pool import Pool
-from toolshed.runtime.pool.worker import Broken, Recipe
+from toolshed.runtime.pool.worker import ToolSource
 from toolshed.runtime.registry import Listing, Registry, find_actor, look_up
+from toolshed.runtime.transport.messages import Broken
 from toolshed.tool_manifest import get_tool_class
 from toolshed.values.trusted import encode
 
@@ -115,9 +116,9 @@ def start_toolkit(
             ]
             # Each waiting client takes one of the pool's concurrent calls.
             pool = ray.remote(Pool).options(name=names[name], max_concurrency=100_000, **shared)
-            parts.pools[name] = pool.remote(router_name, _recipe(name, config, cache_dir), config, slots)
+            parts.pools[name] = pool.remote(router_name, _tool_source(name, config, cache_dir), config, slots)
         registry = ray.remote(Registry).options(name=router_name, **shared)
-        parts.registry = registry.remote(Listing(names, configs, placement.group))
+        parts.registry = registry.remote(Listing(names, configs, placement.group, PROTOCOL))
         addresses.remember(router_name, namespace, address)
         _await_loading(parts.pools, configs)
         if app is not None:
@@ -142,7 +143,8 @@ def shutdown_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE)
     except StartError:
         return False
     parts = _Parts(router_name, namespace, listing.group)
-    parts.pools, parts.registry = pools, find_actor(router_name, namespace)
+    parts.pools = {name: pool.actor for name, pool in pools.items()}
+    parts.registry = find_actor(router_name, namespace)
     parts.dashboard = find_actor(router_name + _DASHBOARD, namespace)
     parts.stop()
     return True
@@ -183,7 +185,7 @@ def _with_variables(environment: dict[str, Any], variables: dict[str, str], thre
     return environment | {"env_vars": defaults | environment.get("env_vars", {})}
 
 
-def _recipe(name: str, config: ToolConfig, cache_dir: str | os.PathLike[str] | None) -> Recipe:
+def _tool_source(name: str, config: ToolConfig, cache_dir: str | os.PathLike[str] | None) -> ToolSource:
     assert config.import_path is not None
     pickled_class = None
     if config.import_path.startswith("__main__:"):
@@ -193,7 +195,7 @@ def _recipe(name: str, config: ToolConfig, cache_dir: str | os.PathLike[str] | N
     own = [path for path in map(os.path.abspath, sys.path) if not path.startswith(libraries)]
     folder = config.cache_dir or cache_dir
     data, buffers = encode(config.args)
-    return Recipe(
+    return ToolSource(
         name=name,
         import_path=config.import_path,
         args=(data, [bytes(buffer) for buffer in buffers]),

@@ -9,11 +9,10 @@ import uuid
 from dataclasses import replace
 from typing import Any, Literal
 
-from ray.exceptions import ActorUnavailableError, RayError
-
 from toolshed.errors import StartError
-from toolshed.runtime.attachment import locate
+from toolshed.runtime.discovery import locate
 from toolshed.runtime.pool.events import MOST_SAMPLES, MOST_SPANS, Batch, Cursor, Log, Sample, Span
+from toolshed.runtime.transport.base import Transport, TransportError, Unavailable
 
 #: A pool that has not answered by then holds up no other.
 PATIENCE_S = 1.0
@@ -71,7 +70,7 @@ class Watcher:
 
     def __init__(self, router_name: str, namespace: str) -> None:
         self._name = router_name, namespace
-        self._pools: dict[str, Any] = {}
+        self._pools: dict[str, Transport] = {}
         self._asking: dict[str | None, asyncio.Task[None]] = {}
         self.tools: dict[str, History] = {}
         self.problem = ""  # why there is no toolkit to watch
@@ -97,10 +96,11 @@ class Watcher:
 
     async def _find(self) -> None:
         try:
-            _, self._pools = await asyncio.to_thread(locate, *self._name, may_join=True)
+            _, pools = await asyncio.to_thread(locate, *self._name, may_join=True)
         except StartError as error:
             self.problem = str(error)
         else:
+            self._pools = dict(pools)
             self.tools = {tool: self.tools.get(tool) or History() for tool in self._pools}
             self.problem = ""
 
@@ -109,10 +109,10 @@ class Watcher:
         if pool is None:
             return
         try:
-            history.take(await pool.events.remote(history.cursor), time.monotonic())
-        except ActorUnavailableError:
+            history.take(await pool.call("events", history.cursor), time.monotonic())
+        except Unavailable:
             history.state = "silent"
-        except RayError:
+        except TransportError:
             history.lose(TOOLKIT_STOPPED)
             history.state = "stopped"
             self._pools.pop(tool, None)  # once all are gone, the name is looked up again

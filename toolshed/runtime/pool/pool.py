@@ -13,29 +13,41 @@ from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Batch, Cursor
 from toolshed.runtime.pool.mailbox import Mailbox
-from toolshed.runtime.pool.replicas import Ran, Replica, Replicas
+from toolshed.runtime.pool.replicas import Replica, Replicas
 from toolshed.runtime.pool.result_cache import ResultCache
 from toolshed.runtime.pool.scheduler import Job, Scheduler
 from toolshed.runtime.pool.stats import Exporter, PoolStats
-from toolshed.runtime.pool.worker import CACHEABLE, Broken, Loaded, Recipe
-from toolshed.runtime.transport.local_socket import Line
-from toolshed.runtime.transport.messages import NEEDS_RAY, Answer, Call, Done, Reply
-from toolshed.runtime.transport.payloads import for_afar, needs_ray
-from toolshed.runtime.transport.segments import Segment
+from toolshed.runtime.pool.worker import CACHEABLE, ToolSource
+from toolshed.runtime.transport.messages import (
+    Answer,
+    Broken,
+    Call,
+    ExchangeRequest,
+    ExchangeResponse,
+    Fault,
+    Loaded,
+    Reply,
+    RunResponse,
+    Source,
+)
+from toolshed.runtime.transport.to_pool import PoolEndpoint
 
 _TICK_S = 0.1
 _TICKS_PER_EXPORT = 20
 
 
-class Pool:
-    def __init__(self, toolkit: str, recipe: Recipe, config: ToolConfig, slots: list[dict[str, Any]]) -> None:
-        self._name = recipe.name
+class Pool(PoolEndpoint):
+    def __init__(
+        self, toolkit: str, source: ToolSource, config: ToolConfig, slots: list[dict[str, Any]]
+    ) -> None:
+        super().__init__()
+        self._name = source.name
         self._config = config
-        self._replicas = Replicas(recipe, config, slots, self._replicas_changed)
+        self._replicas = Replicas(source, config, slots, self._replicas_changed)
         self._queue = Scheduler()
         self._cache = ResultCache(config.cache_mb * 2**20)
         self._stats = PoolStats()
-        self._exporter = Exporter(toolkit, recipe.name)
+        self._exporter = Exporter(toolkit, source.name)
         self._mailboxes: dict[str, Mailbox] = {}
         self._in_flight: dict[str, Job] = {}
         self._loaded: Loaded | None = None
@@ -55,53 +67,28 @@ class Pool:
         assert self._loaded is not None
         return self._loaded
 
-    async def exchange(
-        self, session: str, known: bool, calls: list[Call], let_go: list[int], wants_room: bool, near: bool
-    ) -> tuple[list[Reply], list[int]] | None:
-        """Take a client's calls, and return its replies as soon as there is one, with the queues' room.
+    async def exchange(self, request: ExchangeRequest) -> ExchangeResponse | None:
+        """Take a client's calls, and return its replies as soon as there is one.
 
-        None means that the client's earlier calls, which it has `known` to be here, are gone. A client that
-        is `near` takes segments.
+        None means that the session which the client resumes is gone, and its calls with it.
         """
         self._start()
-        if session not in self._mailboxes:
-            if known:
+        if request.session not in self._mailboxes:
+            if request.resumes:
                 return None
-            self._mailboxes[session] = Mailbox()
-        mailbox = self._mailboxes[session]
+            self._mailboxes[request.session] = Mailbox()
+        mailbox = self._mailboxes[request.session]
         now = time.monotonic()
-        for call in calls:
-            self._admit(mailbox, call, now, near)
-        for call_id in let_go:
-            mailbox.lent.pop(call_id, None)
+        for call in request.calls:
+            self._admit(mailbox, call, now)
+        for call_id in request.cancelled:
             self._cancel(mailbox, call_id)
-        mailbox.wants_room = wants_room
+        mailbox.wants_room = request.wants_room
         self._dispatch()
-        replies = await mailbox.collect(wait=bool(mailbox.jobs) or (wants_room and 0 in self._room()))
-        for index, (call_id, (status, body, blobs), info) in enumerate(replies):
-            if blobs and any(type(ref) is Segment for _, ref, _ in blobs):
-                if near:
-                    mailbox.lent[call_id] = replies[index]
-                else:
-                    copies = tuple((key, for_afar(ref), size) for key, ref, size in blobs)
-                    replies[index] = call_id, (status, body, copies), info
-        return replies, self._room()
+        replies = await mailbox.collect(wait=bool(mailbox.jobs) or (request.wants_room and 0 in self._room()))
+        return ExchangeResponse(replies, self._room())
 
-    async def dial(self, address: str) -> bool:
-        """Take a client's exchanges on a shortcut too, if it is on this machine."""
-        if line := Line.dial(address):
-            spawn(line.answer_all(self._exchange_on_shortcut))
-        return line is not None
-
-    async def _exchange_on_shortcut(self, session: str, *message: Any) -> Any:
-        answered = await self.exchange(session, *message)
-        if answered is None or not needs_ray(ref for _, answer, _ in answered[0] for _, ref, _ in answer[2]):
-            return answered
-        for reply in answered[0]:
-            self._mailboxes[session].post(reply)
-        return NEEDS_RAY
-
-    async def leave(self, session: str) -> None:
+    async def end_session(self, session: str) -> None:
         """Drop what a client has asked for and not yet got."""
         if mailbox := self._mailboxes.pop(session, None):
             for call_id in list(mailbox.jobs):
@@ -137,14 +124,16 @@ class Pool:
 
     async def worker_stats(self) -> list[bytes]:
         ordered = sorted(self._replicas.ready, key=lambda replica: replica.slot)
-        found = await asyncio.gather(*(each.line.ask("stats") for each in ordered), return_exceptions=True)
+        found = await asyncio.gather(
+            *(each.transport.call("stats") for each in ordered), return_exceptions=True
+        )
         return [stats for stats in found if isinstance(stats, bytes)]
 
     def _start(self) -> None:
         if not self._started:
             self._started = True
             self._replicas.top_up()
-            spawn(self._tend())
+            spawn(self._maintain())
 
     def _replicas_changed(self) -> None:
         if self._loaded is None and self._replicas.first is not None:
@@ -160,31 +149,31 @@ class Pool:
     def _room(self) -> list[int]:
         return [max(0, self._config.max_queue - len(queue)) for queue in self._queue.queues]
 
-    def _admit(self, mailbox: Mailbox, call: Call, now: float, near: bool) -> None:
-        call_id, method, key, arguments, priority, image, lost_ref = call
+    def _admit(self, mailbox: Mailbox, call: Call, now: float) -> None:
+        """Answer a call from the cache, merge it with an equal one, or queue it."""
         self._last_call_at = now
-        if key and (answer := self._cache.get(key, lost_ref)):
-            self._reply(mailbox, call_id, answer, (0.0, 0.0, "cache", 0))
+        if call.key and (answer := self._cache.get(call.key, call.lost_ref)):
+            self._reply(mailbox, Reply(call.id, answer.status, answer.body, answer.blobs, source="cache"))
             return
-        job = self._in_flight.get(key)
+        job = self._in_flight.get(call.key)
         if job is None:
-            if len(self._queue.queues[priority]) >= self._config.max_queue:
-                mailbox.post((call_id, ("refused", None, ()), ()))
+            if len(self._queue.queues[call.priority]) >= self._config.max_queue:
+                mailbox.post(Reply(call.id, "refused"))
                 return
-            image = image if self._config.affinity else None
-            job = Job(method, key or None, arguments, priority, image, now, near=near)
+            image = call.image if self._config.affinity else None
+            job = Job(call.method, call.key or None, call, call.priority, image, now)
             self._queue.add(job)
-            if key and self._config.merge:
-                self._in_flight[key] = job
-        elif priority < job.priority and self._queue.remove(job):
-            job.priority = priority
+            if call.key and self._config.merge:
+                self._in_flight[call.key] = job
+        elif call.priority < job.priority and self._queue.remove(job):
+            job.priority = call.priority
             self._queue.add(job)
-        job.waiters.append((mailbox, call_id, now))
-        mailbox.jobs[call_id] = job
+        job.waiters[mailbox, call.id] = now
+        mailbox.jobs[call.id] = job
 
     def _cancel(self, mailbox: Mailbox, call_id: int) -> None:
         if job := mailbox.jobs.pop(call_id, None):
-            job.waiters = [waiter for waiter in job.waiters if waiter[:2] != (mailbox, call_id)]
+            del job.waiters[mailbox, call_id]
             if not job.waiters and self._queue.remove(job):
                 self._in_flight.pop(job.key or "", None)
 
@@ -194,16 +183,22 @@ class Pool:
             if not len(self._queue):
                 break
             if not replica.running and (jobs := self._queue.assign(replica, ready, time.monotonic())):
-                running = self._replicas.run(replica, jobs, min(len(jobs), self._queue.batch_limit))
+                running = replica.transport.run([job.call for job in jobs])
+                self._replicas.feed.run_began(replica.slot, jobs[0].method, len(jobs))
                 spawn(self._await_run(replica, jobs, running, time.monotonic()))
                 for mailbox in self._mailboxes.values():
                     if mailbox.wants_room:
                         mailbox.wake()
 
     async def _await_run(
-        self, replica: Replica, jobs: list[Job], running: Awaitable[Ran], started: float
+        self, replica: Replica, jobs: list[Job], running: Awaitable[RunResponse | Broken], started: float
     ) -> None:
-        ran = await running
+        limit = self._config.timeout
+        try:
+            async with asyncio.timeout(limit * min(len(jobs), self._queue.batch_limit)):
+                ran = await running
+        except TimeoutError:
+            ran = Broken(f"it ran past the time-out of {limit:g} s and was stopped")
         replica.idle_since = self._last_call_at = time.monotonic()
         for job in jobs:
             job.attempts += 1
@@ -213,34 +208,25 @@ class Pool:
             self._replicas.replace(replica, ran.cause)
             self._recover(jobs, ran, started)
         else:
-            self._queue.finished(replica, ran[1])
+            self._replicas.feed.run_ended(replica.slot)
+            self._queue.finished(replica, ran.seconds)
             self._dispatch()  # before the replies, so that the worker does not wait for them
-            self._deliver(replica, jobs, *ran, started)
+            self._deliver(replica, jobs, ran, started)
         self._dispatch()
 
-    def _deliver(
-        self,
-        replica: Replica,
-        jobs: list[Job],
-        results: list[Done],
-        seconds: float,
-        refs: list[Any],
-        started: float,
-    ) -> None:
+    def _deliver(self, replica: Replica, jobs: list[Job], ran: RunResponse, started: float) -> None:
         assert replica.loaded is not None
-        self._stats.busy_s += seconds
+        self._stats.busy_s += ran.seconds
         self._stats.batches.append(len(jobs))
-        where = f"{self._name}/{replica.slot}", replica.loaded.node
-        remaining = iter(refs)
-        for job, (status, body, blobs, from_disk) in zip(jobs, results, strict=True):
-            if status == "fault":
-                self._retry(job, started, *body)
+        worker = f"{self._name}/{replica.slot}"
+        for job, answer in zip(jobs, ran.answers, strict=True):
+            if answer.status == "fault":
+                self._retry(job, started, answer.body.text, answer.body.side_effects)
                 continue
-            answer = status, body, tuple((key, ref or next(remaining), size) for key, ref, size in blobs)
-            if job.key and status in CACHEABLE:
+            if job.key and answer.status in CACHEABLE:
                 self._cache.put(job.key, answer)
-            self._stats.runs.append(seconds)
-            self._finish(job, answer, started, seconds, "disk" if from_disk else "computed", where)
+            self._stats.runs.append(ran.seconds)
+            self._finish(job, answer, started, ran.seconds, worker, replica.loaded.node)
 
     def _recover(self, jobs: list[Job], broken: Broken, started: float) -> None:
         if len(jobs) == 1:
@@ -277,36 +263,38 @@ class Pool:
 
     def _fail(self, job: Job, cause: str, started: float, acted: bool) -> None:
         text = f"{self._name}.{job.method} failed: {cause}"
-        self._finish(job, ("fault", (text, acted), ()), started, 0.0, "computed", ())
+        self._finish(job, Answer("fault", Fault(text, acted)), started)
 
     def _finish(
-        self, job: Job, answer: Answer, started: float, seconds: float, source: str, where: tuple[str, ...]
+        self, job: Job, answer: Answer, started: float, run_s: float = 0.0, worker: str = "", node: str = ""
     ) -> None:
         self._in_flight.pop(job.key or "", None)
-        for mailbox, call_id, arrived in job.waiters:
-            self._reply(
-                mailbox, call_id, answer, (max(0.0, started - arrived), seconds, source, job.attempts, *where)
-            )
-            seconds, source = 0.0, "merged"
+        status, body, blobs, from_disk = answer
+        source: Source = "disk" if from_disk else "computed"
+        for (mailbox, call_id), arrived in job.waiters.items():
+            queue_s = max(0.0, started - arrived)
+            reply = Reply(call_id, status, body, blobs, queue_s, run_s, source, job.attempts, worker, node)
+            self._reply(mailbox, reply)
+            run_s, source = 0.0, "merged"
 
-    def _reply(self, mailbox: Mailbox, call_id: int, answer: Answer, info: tuple[Any, ...]) -> None:
-        if answer[0] != "lost":
-            self._stats.outcomes[answer[0]] += 1
-            self._stats.sources[info[2]] += 1
-            self._stats.waits.append(info[0])
-            self._stats.waited_s += info[0]
-        mailbox.post((call_id, answer, info))
+    def _reply(self, mailbox: Mailbox, reply: Reply) -> None:
+        if reply.status != "lost":
+            self._stats.outcomes[reply.status] += 1
+            self._stats.sources[reply.source] += 1
+            self._stats.waits.append(reply.queue_s)
+            self._stats.waited_s += reply.queue_s
+        mailbox.post(reply)
 
-    async def _tend(self) -> None:
+    async def _maintain(self) -> None:
         for tick in itertools.count():
             await asyncio.sleep(_TICK_S)
             now = time.monotonic()
             self._expire(now)
             self._replicas.feed.tick(len(self._queue), self._stats)
-            self._replicas.tend(now, max((now - job.queued_at for job in self._queue), default=0.0))
+            self._replicas.maintain(now, max((now - job.queued_at for job in self._queue), default=0.0))
             self._dispatch()
             for session in [key for key, mailbox in self._mailboxes.items() if mailbox.is_abandoned(now)]:
-                await self.leave(session)
+                await self.end_session(session)
             if tick % _TICKS_PER_EXPORT == 0:
                 self._exporter.publish(await self.status())
 

@@ -14,26 +14,22 @@ import ray
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Feed
-from toolshed.runtime.pool.scheduler import Job, Seat
-from toolshed.runtime.pool.worker import Broken, Loaded, Recipe, Worker
-from toolshed.runtime.transport.messages import Done
-from toolshed.runtime.transport.payloads import arguments_for_afar, needs_ray, refs_of
-from toolshed.runtime.transport.refs import GoneRef
-from toolshed.runtime.transport.worker_line import WorkerLine
+from toolshed.runtime.pool.scheduler import WorkerState
+from toolshed.runtime.pool.worker import ToolSource, Worker
+from toolshed.runtime.transport.base import TransportError
+from toolshed.runtime.transport.messages import Broken, Loaded
+from toolshed.runtime.transport.to_worker import WorkerTransport
 
 log = logging.getLogger(__name__)
 
 _LOAD_ATTEMPTS = 3  # in a row, before waiting calls are told that the tool is down
 _PING_S = 1.0
 
-#: Each call's result, the seconds that they took together, and the references to their large buffers.
-Ran = tuple[list[Done], float, list[Any]] | Broken
-
 
 @dataclass(eq=False, kw_only=True)
-class Replica(Seat):
+class Replica(WorkerState):
     slot: int
-    line: WorkerLine
+    transport: WorkerTransport
     loaded: Loaded | None = None
     idle_since: float = field(default_factory=time.monotonic)
     pinged_at: float = 0.0
@@ -47,16 +43,15 @@ class Replicas:
     """Keeps between `num_actors` and `max_actors` workers alive, each in a planned slot."""
 
     def __init__(
-        self, recipe: Recipe, config: ToolConfig, slots: list[dict[str, Any]], changed: Callable[[], None]
+        self, source: ToolSource, config: ToolConfig, slots: list[dict[str, Any]], changed: Callable[[], None]
     ) -> None:
-        self._recipe = recipe
+        self._source = source
         self._config = config
         self._slots = slots
         self._changed = changed
         self._class = ray.remote(Worker)
         self._failed_loads = 0
         self._next_start = 0.0
-        self._buffers_of: dict[str, int] = {}  # how many buffers a method last returned through Ray
         self._wanted = config.num_actors
         self.all: dict[int, Replica] = {}
         self.ready: list[Replica] = []
@@ -69,62 +64,14 @@ class Replicas:
     def is_down(self) -> bool:
         return not self.ready and self._failed_loads >= _LOAD_ATTEMPTS
 
-    def run(self, replica: Replica, jobs: list[Job], items: int) -> Awaitable[Ran]:
-        """Send a batch at once. It may take the tool's `timeout` for each of its `items`."""
-        expected = sum(self._buffers_of.get(job.method, 0) for job in jobs)
-        line, near = replica.line, replica.line.is_near
-        calls = [
-            (
-                job.method,
-                job.key,
-                job.arguments if near else arguments_for_afar(job.arguments),
-                near and job.near,
-            )
-            for job in jobs
-        ]
-        if expected:
-            sent = line.through_ray().run.options(num_returns=expected + 1).remote(calls, expected)
-        elif near and needs_ray(ref for job in jobs for ref in refs_of(job.arguments)):
-            sent = [line.through_ray().run.remote(calls, 0)]
-        else:
-            sent = [line.ask("run", calls, 0)]
-        self.feed.run_began(replica.slot, jobs[0].method, len(jobs))
-        return self._collect(replica, jobs, sent, items)
-
-    async def _collect(self, replica: Replica, jobs: list[Job], sent: list[Any], items: int) -> Ran:
-        answers, *refs = sent
-        try:
-            async with asyncio.timeout(self._config.timeout * items):
-                ran: tuple[list[Done], float] | Broken = await answers
-                if isinstance(ran, Broken):
-                    return ran
-                if any(type(ref) is GoneRef for done in ran[0] for _, ref, _ in done[2]):
-                    return Broken("its worker died")  # before its segments were taken over
-                counts = [sum(ref is None for _, ref, _ in done[2]) for done in ran[0]]
-                for job, count in zip(jobs, counts, strict=True):
-                    self._buffers_of[job.method] = min(count, 8)
-                if (more := sum(counts) - len(refs)) > 0:
-                    taken, *rest = replica.line.through_ray().take.options(num_returns=more + 1).remote(more)
-                    await taken
-                    refs += rest
-        except TimeoutError:
-            return Broken(f"it ran past the time-out of {self._config.timeout:g} s and was stopped")
-        except ray.exceptions.OutOfMemoryError:
-            return Broken("it ran out of memory", out_of_memory=True)
-        except ray.exceptions.RayError as error:
-            died = isinstance(error, ray.exceptions.RayActorError)
-            return Broken("its worker died" if died else str(error).strip().splitlines()[-1])
-        self.feed.run_ended(replica.slot)
-        return *ran, refs
-
     def replace(self, replica: Replica, cause: str) -> None:
         if self.all.get(replica.slot) is replica:
-            log.warning("Replacing worker %d of %s: %s", replica.slot, self._recipe.name, cause)
+            log.warning("Replacing worker %d of %s: %s", replica.slot, self._source.name, cause)
             self.restarts += 1
             self._remove(replica, cause)
             self.top_up()
 
-    def tend(self, now: float, longest_wait: float) -> None:
+    def maintain(self, now: float, longest_wait: float) -> None:
         """Scale by queue time, and look for workers that died while idle."""
         settled = len(self.ready) == self._wanted
         if settled and longest_wait > self._config.scale_up_after:
@@ -136,7 +83,7 @@ class Replicas:
                 self._remove(replica)
             elif now - max(replica.idle_since, replica.pinged_at) > _PING_S:
                 replica.pinged_at = now
-                spawn(self._await_ping(replica, replica.line.ask("ping")))
+                spawn(self._await_ping(replica, replica.transport.call("ping")))
         self.top_up()
 
     def top_up(self) -> None:
@@ -145,7 +92,7 @@ class Replicas:
         for slot, options in enumerate(self._slots):
             if len(self.all) < self._wanted and slot not in self.all:
                 actor = self._class.options(enable_task_events=False, **options).remote()
-                self.all[slot] = Replica(slot=slot, line=WorkerLine(actor))
+                self.all[slot] = Replica(slot=slot, transport=WorkerTransport(actor))
                 self.feed.enter(slot, "starting")
                 spawn(self._load(self.all[slot]))
 
@@ -156,12 +103,12 @@ class Replicas:
             self.feed.enter(replica.slot, "dead", died_of)
         del self.all[replica.slot]
         self.ready = [other for other in self.ready if other is not replica]
-        replica.line.kill()
+        replica.transport.kill()
 
     async def _await_ping(self, replica: Replica, ping: Awaitable[None]) -> None:
         try:
             await ping
-        except ray.exceptions.RayError:
+        except TransportError:
             if not replica.running:  # or its call will notice
                 self.replace(replica, "it died while idle")
 
@@ -169,13 +116,13 @@ class Replicas:
         limit = self._config.start_timeout
         try:
             async with asyncio.timeout(limit):
-                loaded = await replica.line.ask("load", self._recipe)
-                await replica.line.open_shortcut()
+                loaded = await replica.transport.call("load", self._source)
+                await replica.transport.connect()
         except TimeoutError:
             loaded = Broken(
                 f"It was not ready after {limit:g} s. Raise start_timeout, or free its resources."
             )
-        except ray.exceptions.RayError as error:
+        except TransportError as error:
             loaded = Broken(f"Its process ended while loading: {error}")
         if self.all.get(replica.slot) is not replica:
             return
@@ -185,7 +132,7 @@ class Replicas:
             self._next_start = time.monotonic() + min(30, 2 ** min(self._failed_loads, 5) / 4)
             self._remove(replica, loaded.cause)
             if self.first is not None:
-                log.warning("A worker of %s did not load: %s", self._recipe.name, loaded.cause)
+                log.warning("A worker of %s did not load: %s", self._source.name, loaded.cause)
         else:
             replica.loaded, replica.idle_since = loaded, time.monotonic()
             self.first = self.first or loaded

@@ -15,34 +15,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from toolshed import __version__
 from toolshed.errors import ToolshedError
+from toolshed.runtime.config import PROTOCOL
 from toolshed.runtime.pool.disk_cache import DiskCache
-from toolshed.runtime.transport.local_socket import Line
-from toolshed.runtime.transport.messages import Arguments, Blob, Done, Status
-from toolshed.runtime.transport.payloads import fetch, pack_result, storable
-from toolshed.runtime.transport.segments import Segment, share
+from toolshed.runtime.transport.messages import Answer, Blob, Broken, Call, Fault, Loaded, RunResponse
+from toolshed.runtime.transport.payloads import pack_result
+from toolshed.runtime.transport.refs import BufferLost, fetch
+from toolshed.runtime.transport.to_worker import WorkerEndpoint
 from toolshed.sdk.base import BaseTool
 from toolshed.sdk.batching import run_together
 from toolshed.sdk.invoke import breaks_worker, invoke, is_out_of_memory
 from toolshed.sdk.schema import describe
-from toolshed.sdk.spec import ToolSpec
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tool_result import ToolResult
 from toolshed.values.trusted import Buffer, decode, digest, encode, hash_bytes
 
 CACHEABLE = ("ok", "no_result")
 
-#: A method, a key if it is pure, arguments, and whether its caller takes segments.
-Order = tuple[str, str | None, Arguments, bool]
-#: A status, its body, the body's large buffers, and whether the disk cache had it.
-_Made = tuple[Status, Any, list[Buffer], bool]
-
 
 @dataclass(frozen=True)
-class Recipe:
+class ToolSource:
     """How to build a tool, wherever its worker lands."""
 
     name: str
@@ -56,180 +49,125 @@ class Recipe:
     cache_dir_bytes: float
 
 
-@dataclass(frozen=True)
-class Loaded:
-    spec: ToolSpec
-    version: str
-    fingerprint: str  # all that a result depends on, other than its call
-    pid: int
-    node: str
-
-
-@dataclass(frozen=True)
-class Broken:
-    """The tool could not load, or memory or the device failed. The worker is of no more use."""
-
-    cause: str
-    out_of_memory: bool = False
-
-
-class Worker:
+class Worker(WorkerEndpoint):
     _tool: BaseTool
-    _line: Line | None = None
 
     def __init__(self) -> None:
+        super().__init__()
         self._disk: DiskCache | None = None
         self._fingerprint = ""
-        self._waiting: list[Buffer] = []
-        self._lent: list[Segment] = []  # until the pool's next run or ping shows that it holds them
 
-    def load(self, recipe: Recipe) -> Loaded | Broken:
+    def load(self, source: ToolSource) -> Loaded | Broken:
         with contextlib.suppress(OSError):  # a node need not have the driver's folder
-            os.chdir(recipe.cwd)
-        sys.path += [entry for entry in recipe.sys_path if entry not in sys.path]
+            os.chdir(source.cwd)
+        sys.path += [entry for entry in source.sys_path if entry not in sys.path]
         try:
-            if recipe.pickled_class is not None:
-                tool_class = pickle.loads(recipe.pickled_class)
+            if source.pickled_class is not None:
+                tool_class = pickle.loads(source.pickled_class)
             else:
-                tool_class = get_tool_class(recipe.name, import_path=recipe.import_path)
-            args = decode(*recipe.args)
+                tool_class = get_tool_class(source.name, import_path=source.import_path)
+            args = decode(*source.args)
             self._tool = tool_class(**args)
             spec = describe(self._tool)
             version = str(self._tool.version)
-            code = recipe.pickled_class or _source(tool_class)
+            code = source.pickled_class or _source_code(tool_class)
             self._fingerprint = digest(
-                (__version__, version, code, _settings(args), recipe.environment, repr(spec))
+                (__version__, PROTOCOL, version, code, _settings(args), source.environment, repr(spec))
             )
-            if recipe.cache_dir:
-                self._disk = DiskCache(Path(recipe.cache_dir) / recipe.name, recipe.cache_dir_bytes)
+            if source.cache_dir:
+                self._disk = DiskCache(Path(source.cache_dir) / source.name, source.cache_dir_bytes)
         except ToolshedError as error:  # it names the cause and the fix
             return Broken(f"{type(error).__name__}: {error}")
         except (Exception, SystemExit):
             return Broken(traceback.format_exc())
         return Loaded(spec, version, self._fingerprint, os.getpid(), socket.gethostname())
 
-    def dial(self, address: str) -> bool:
-        self._line = Line.dial(address)
-        return self._line is not None
-
-    def attend(self) -> None:
-        """Take calls of the other methods from the shortcut."""
-        assert self._line is not None
-        self._line.answer_until_dismissed(lambda method, *args: getattr(self, method)(*args))
-
-    def run(self, calls: list[Order], expected: int) -> Any:
-        """Run calls. Only pure calls come together.
-
-        Of the large buffers that are not segments, the `expected` number follow the answers as return values
-        of their own, so that the pool owns them and they outlive this worker. Any more wait for `take`.
-        """
-        answers = self._run(calls)
-        return self.take(expected, answers) if expected else answers
-
-    def take(self, count: int, first: Any = None) -> tuple[Any, ...]:
-        buffers, self._waiting = self._waiting[:count], self._waiting[count:]
-        return first, *map(storable, buffers), *[None] * (count - len(buffers))
-
-    def _run(self, calls: list[Order]) -> tuple[list[Done], float] | Broken:
+    def run(self, calls: list[Call]) -> RunResponse | Broken:
         started = time.perf_counter()
-        self._waiting, self._lent = [], []
-        done: dict[int, tuple[Done, list[Buffer]]] = {}
-        opened: dict[int, dict[str, Any]] = {}
+        answers: dict[int, Answer] = {}
+        arguments: dict[int, dict[str, Any]] = {}
 
-        def answer(index: int) -> None:
-            method, key, _, near = calls[index]
-            made = self._finish(key, invoke(self._tool, method, opened[index]))
-            done[index] = self._done(key, made, near, copy=len(opened) > 1)
+        def compute(index: int) -> None:
+            result = invoke(self._tool, calls[index].method, arguments[index])
+            answers[index] = self._answer(calls[index], result, may_change=len(arguments) > 1)
 
         try:
-            for index, (_, key, arguments, near) in enumerate(calls):
-                if key and self._disk and (entry := self._disk.get(self._result_key(key))):
-                    done[index] = self._done(key, (*entry, True), near)
+            for index, call in enumerate(calls):
+                if call.key and self._disk and (entry := self._disk.get(self._result_key(call))):
+                    outcome, body, buffers = entry
+                    answers[index] = Answer(outcome, body, self._blobs(call, buffers), from_disk=True)
                     continue
                 try:
-                    opened[index] = _open(arguments)
-                except _Lost as lost:
-                    done[index] = ("lost", lost.args, [], False), []
+                    arguments[index] = _load_arguments(call)
+                except _InputLost as lost:
+                    answers[index] = Answer("lost", lost.args)
                 except (ImportError, AttributeError, pickle.UnpicklingError) as error:
                     text = f"An argument does not load in the tool's environment: {error!r}"
-                    done[index] = self._done(
-                        None, self._finish(None, ToolResult(text=text, outcome="bad_call")), near
-                    )
-            steps = [functools.partial(answer, index) for index in opened]
-            if len(steps) == 1:
-                steps[0]()
+                    answers[index] = self._answer(call, ToolResult(text=text, outcome="bad_call"))
+            if len(arguments) == 1:
+                compute(*arguments)
             else:
-                run_together(self._tool, steps, breaks_worker)
+                run_together(
+                    self._tool, [functools.partial(compute, each) for each in arguments], breaks_worker
+                )
         except Exception as error:
             return Broken(f"{type(error).__name__}: {error}", is_out_of_memory(error))
-        self._waiting = [buffer for index in range(len(calls)) for buffer in done[index][1]]
-        return [done[index][0] for index in range(len(calls))], time.perf_counter() - started
+        return RunResponse([answers[index] for index in range(len(calls))], time.perf_counter() - started)
 
     def stats(self) -> bytes:
         return pickle.dumps(encode(self._tool.get_stats()))
 
-    def ping(self) -> None:
-        self._lent = []
+    def _result_key(self, call: Call) -> str:
+        return hash_bytes(self._fingerprint.encode(), call.key.encode())
 
-    def _result_key(self, key: str) -> str:
-        return hash_bytes(self._fingerprint.encode(), key.encode())
-
-    def _finish(self, key: str | None, result: ToolResult) -> _Made:
+    def _answer(self, call: Call, result: ToolResult, may_change: bool = False) -> Answer:
+        """With `may_change`, the tool runs again before the result is sent, and may reuse its arrays."""
         if result.outcome == "fault":
-            return "fault", (str(result.text), result.side_effects), [], False
+            return Answer("fault", Fault(str(result.text), result.side_effects))
         try:
             body, buffers = pack_result(result)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
-            return self._finish(None, ToolResult(text=f"The result cannot be sent: {error}", is_error=True))
-        if key and self._disk and result.outcome in CACHEABLE:
-            self._disk.put(self._result_key(key), result.outcome, body, buffers)
-        return result.outcome, body, buffers, False
+            return self._answer(call, ToolResult(text=f"The result cannot be sent: {error}", is_error=True))
+        if call.key and self._disk and result.outcome in CACHEABLE:
+            self._disk.put(self._result_key(call), result.outcome, body, buffers)
+        return Answer(result.outcome, body, self._blobs(call, buffers, may_change))
 
-    def _done(
-        self, key: str | None, made: _Made, near: bool, copy: bool = False
-    ) -> tuple[Done, list[Buffer]]:
-        """An answer, and its buffers for Ray. Pass `copy` if the tool may write to them before they go."""
-        status, body, buffers, from_disk = made
-        blobs: list[Blob] = []
-        for_ray = []
+    def _blobs(self, call: Call, buffers: list[Buffer], may_change: bool = False) -> tuple[Blob, ...]:
+        blobs = []
         for index, buffer in enumerate(buffers):
-            if segment := share(buffer) if near else None:
-                self._lent.append(segment)
-            else:
-                for_ray.append(bytes(buffer) if copy else buffer)
             # A pure result's buffers are named after its call, so they need no hashing.
-            name = f"{self._result_key(key)}.{index}" if key else hash_bytes(buffer)
-            blobs.append((name, segment, len(buffer)))
-        return (status, body, blobs, from_disk), for_ray
+            key = f"{self._result_key(call)}.{index}" if call.key else hash_bytes(buffer)
+            blobs.append(Blob(key, self.export(call, buffer, may_change), len(buffer)))
+        return tuple(blobs)
 
 
-class _Lost(Exception):
-    """The id of an input that is gone from the object store."""
+class _InputLost(Exception):
+    """Its argument is the id of a buffer that is gone."""
 
 
-def _open(arguments: Arguments) -> dict[str, Any]:
-    return {name: decode(data, map(_fetch, refs)) for name, (data, refs) in arguments.items()}
+def _load_arguments(call: Call) -> dict[str, Any]:
+    return {name: decode(data, map(_fetch, refs)) for name, (data, refs) in call.arguments.items()}
 
 
 def _fetch(ref: Any) -> memoryview:
     try:
         return fetch(ref)
-    except ray.exceptions.RayError:
-        raise _Lost(ref.hex()) from None
+    except BufferLost:
+        raise _InputLost(ref.hex()) from None
 
 
 def _settings(args: dict[str, Any]) -> list[tuple[str, Any]]:
     """The arguments, with each path as the file that it means now."""
 
-    def meant(value: Any) -> Any:
+    def resolved(value: Any) -> Any:
         if isinstance(value, str | Path) and os.path.exists(value):
             return os.path.realpath(value), os.path.getmtime(value) if os.path.isfile(value) else None
         return value
 
-    return [(name, meant(args[name])) for name in sorted(args)]
+    return [(name, resolved(args[name])) for name in sorted(args)]
 
 
-def _source(tool_class: type) -> bytes:
+def _source_code(tool_class: type) -> bytes:
     """The file that defines the tool, so that an edit to it outdates the disk cache."""
     try:
         return Path(inspect.getfile(tool_class)).read_bytes()

@@ -11,32 +11,26 @@ import os
 import queue
 import socket
 import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, RayActorError, RayError
+from cachetools import LRUCache
 
 from toolshed.errors import StartError
-from toolshed.runtime.transport import gateway_messages as wire
-from toolshed.runtime.transport.payloads import fetch, storable
-from toolshed.runtime.transport.refs import GoneRef, HeldRef
+from toolshed.runtime.transport import gateway_protocol as wire
+from toolshed.runtime.transport.base import ServerMoving, Transport, TransportError
+from toolshed.runtime.transport.refs import BufferLost, InlineRef, LostRef, OutOfBand, fetch
 from toolshed.values.trusted import hash_bytes
 
 #: Inputs stay on the server up to this size, so that an image is sent once and not with each call.
 UPLOADS_KEPT_BYTES = 256 * 2**20
+_MOVING = "The server is not up at the moment."
 
 
 class Refused(StartError):
     """The two ends do not know the same token."""
-
-
-class ServerMoving(ActorUnavailableError):
-    """The server is out of reach and may come back, as it does when Slurm requeues it."""
-
-    def __init__(self, message: str = "The server is not up at the moment.") -> None:
-        super().__init__(message, None)
 
 
 class Pending(concurrent.futures.Future[Any]):
@@ -51,25 +45,38 @@ class Pending(concurrent.futures.Future[Any]):
         return self
 
 
-class FarRef:
+class GatewayTransport(Transport):
+    """Calls one pool of a named server. `request` is `Connection.request` of the present connection."""
+
+    def __init__(self, request: Callable[..., Pending], tool: str) -> None:
+        self._request, self._tool = request, tool
+
+    def call(self, method: str, *args: Any) -> Pending:
+        return self._request("call", self._tool, method, args)
+
+
+class GatewayRef:
     """A buffer in the server's object store, which is freed with this object."""
 
-    def __init__(self, connection: Connection, number: int, id: str) -> None:
-        self.connection, self.number, self._id = connection, number, id
+    def __init__(self, connection: Connection, number: int, id: str, size: int = 0) -> None:
+        self.connection, self.number, self._id, self.size = connection, number, id, size
 
     def hex(self) -> str:
         return self._id
 
     def load(self) -> bytes:
-        data: bytes = self.connection.ask("get", self).result()
+        try:
+            data: bytes = self.connection.request("get", self).result()
+        except TransportError as error:
+            raise BufferLost(str(error)) from error
         return data
 
     def __reduce__(self) -> tuple[Any, ...]:
         """On its way to a pool in this process's own Ray cluster, it takes its bytes along."""
         try:
-            return HeldRef, (self.load(), self._id)
-        except RayError:
-            return GoneRef, (self._id,)
+            return InlineRef, (self.load(), self._id)
+        except BufferLost:
+            return LostRef, (self._id,)
 
     def __del__(self) -> None:
         self.connection.released.append(self.number)
@@ -92,24 +99,25 @@ class Connection:
         self.released: deque[int] = deque()
         self.lost = False
         self._lock = threading.Lock()
-        self._outbox: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[wire.Request] = queue.SimpleQueue()
         self._waiting: dict[int, Pending] = {}
         self._numbers = itertools.count(1)
-        self._uploads: OrderedDict[str, tuple[FarRef, int]] = OrderedDict()
-        self._uploaded_bytes = 0
+        self._uploads: LRUCache[str, GatewayRef] = LRUCache(
+            UPLOADS_KEPT_BYTES, lambda ref: min(ref.size, UPLOADS_KEPT_BYTES)
+        )
         threading.Thread(target=self._send_all, name="toolshed-send", daemon=True).start()
         threading.Thread(
             target=self._receive_all, args=(on_lost,), name="toolshed-receive", daemon=True
         ).start()
 
-    def ask(self, kind: str, *fields: Any) -> Pending:
+    def request(self, method: str, *args: Any) -> Pending:
         pending = Pending()
         with self._lock:
             if self.lost:
-                return pending.fail(ServerMoving())
-            ticket = next(self._numbers)
-            self._waiting[ticket] = pending
-        self._outbox.put((kind, ticket, *fields))
+                return pending.fail(ServerMoving(_MOVING))
+            number = next(self._numbers)
+            self._waiting[number] = pending
+        self._outbox.put(wire.Request(number, method, args))
         return pending
 
     def close(self) -> None:
@@ -134,7 +142,7 @@ class Connection:
                 with contextlib.suppress(queue.Empty):
                     self._socket.sendall(wire.dumps(self._outbox.get(timeout=1), self._name_ref))
                 if numbers := [self.released.popleft() for _ in range(len(self.released))]:
-                    self._socket.sendall(wire.dumps(("release", numbers)))
+                    self._socket.sendall(wire.dumps(wire.Request(None, "release", (numbers,))))
         except OSError:
             pass  # the receiver reports it
         finally:
@@ -143,24 +151,19 @@ class Connection:
 
     def _name_ref(self, ref: Any) -> int | str | None:
         """A buffer's number on the server, after uploading it if need be, or its id if it is lost."""
-        if type(ref) not in (FarRef, HeldRef, GoneRef, ray.ObjectRef):
+        if type(ref) not in (GatewayRef, InlineRef, LostRef, ray.ObjectRef):
             return None
-        if type(ref) is FarRef and ref.connection is self:
+        if type(ref) is GatewayRef and ref.connection is self:
             return ref.number
         try:
             data = fetch(ref)
-        except RayError:
+        except BufferLost:
             return str(ref.hex())
         key = hash_bytes(data)
-        if key not in self._uploads:
-            far = FarRef(self, -next(self._numbers), key)
-            self._socket.sendall(wire.dumps(("put", far.number, storable(data))))
-            while self._uploads and self._uploaded_bytes + data.nbytes > UPLOADS_KEPT_BYTES:
-                self._uploaded_bytes -= self._uploads.popitem(last=False)[1][1]
-            self._uploads[key] = far, data.nbytes
-            self._uploaded_bytes += data.nbytes
-        self._uploads.move_to_end(key)
-        return self._uploads[key][0].number
+        if (upload := self._uploads.get(key)) is None:
+            upload = self._uploads[key] = GatewayRef(self, -next(self._numbers), key, data.nbytes)
+            self._socket.sendall(wire.dumps(wire.Request(None, "put", (upload.number, OutOfBand(data)))))
+        return upload.number
 
     def _receive_all(self, on_lost: Callable[[], None]) -> None:
         try:
@@ -174,19 +177,15 @@ class Connection:
             self._reader.close()
             self._socket.close()
             while self._waiting:
-                self._waiting.popitem()[1].fail(ServerMoving())
+                self._waiting.popitem()[1].fail(ServerMoving(_MOVING))
             on_lost()
 
     def _receive(self) -> None:
         (size,) = wire.LENGTH.unpack(self._read(wire.LENGTH.size))
-        ticket, status, value = wire.loads(self._read(size), lambda name: FarRef(self, *name))
-        pending = self._waiting.pop(ticket)
-        if status == "ok":
-            with contextlib.suppress(concurrent.futures.InvalidStateError):
-                pending.set_result(value)
+        response: wire.Response = wire.loads(self._read(size), lambda name: GatewayRef(self, *name))
+        pending = self._waiting.pop(response.number)
+        if response.error is not None:
+            pending.fail(response.error)
         else:
-            pending.fail(
-                ActorUnavailableError(value, None)
-                if status == "unavailable"
-                else RayActorError(error_msg=value)
-            )
+            with contextlib.suppress(concurrent.futures.InvalidStateError):  # it was cancelled
+                pending.set_result(response.result)

@@ -1,33 +1,154 @@
-"""What clients, pools and workers send each other: plain tuples, which pickle fastest.
+"""What clients, pools and workers send each other. Raise `config.PROTOCOL` with any change here.
 
 A pool reads none of a call's or a result's bytes, so it needs no tool's dependencies.
 """
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import copyreg
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
+from toolshed.sdk.spec import ToolSpec
 from toolshed.tool_result import Outcome
 
 INTERACTIVE, BATCH = 0, 1
 PRIORITIES = {"interactive": INTERACTIVE, "batch": BATCH}
-#: A pool's answer on a shortcut when a reply has an `ObjectRef`.
-NEEDS_RAY = "ask again through Ray"
 
-#: A large buffer: its key, its reference (an `ObjectRef` or a `Segment`) and its size.
-Blob = tuple[str, Any, int]
-#: Each argument's pickle and the references of its buffers.
-Arguments = dict[str, tuple[bytes, tuple[Any, ...]]]
-#: Client to pool: id, method, key (empty if impure), arguments, priority, hash of the image, and the id of
-#: a lost `ObjectRef` that a cached answer must not hold.
-Call = tuple[int, str, str, Arguments, int, str | None, str | None]
-#: Beyond the outcomes: `lost` names inputs that are gone from the store, and `refused` means a full queue.
+#: Beyond the outcomes: `lost` means that an input is gone from the store, and `refused` a full queue.
 Status = Outcome | Literal["lost", "refused"]
-#: A status, its body and the body's blobs. The body of `fault` is its text and `side_effects`, that of
-#: `lost` the ids of `ObjectRef`s, and that of any other outcome comes from `payloads.pack_result`.
-Answer = tuple[Status, Any, tuple[Blob, ...]]
-#: Pool to client: the call's id, its answer, and the fields of its `CallInfo`.
-Reply = tuple[int, Answer, tuple[Any, ...]]
-#: Worker to pool: status, body, blobs, and whether the disk cache had it. A blob that waits to be taken
-#: through Ray has None for its reference.
-Done = tuple[Status, Any, list[Blob], bool]
+Source = Literal["computed", "merged", "cache", "disk"]
+
+
+class Call(NamedTuple):
+    """A tool call, from the client through the pool to the worker."""
+
+    id: int
+    method: str
+    key: str  # equal for calls that must have equal results; empty if the method is impure
+    arguments: dict[str, tuple[bytes, tuple[Any, ...]]]  # each one's pickle and its buffers' references
+    priority: int
+    image: str | None  # the hash of the `image` argument
+    lost_ref: str | None  # the id of a lost buffer, which an answer from the cache must not hold
+    shared_memory: bool = True  # whether the caller can read segments; a transport clears it
+
+
+class Blob(NamedTuple):
+    """A large buffer of a result."""
+
+    key: str
+    ref: Any
+    size: int
+
+
+class Fault(NamedTuple):
+    text: str
+    side_effects: bool | None
+
+
+class Answer(NamedTuple):
+    """What came of a call. Callers of the same pure call share one."""
+
+    status: Status
+    body: Any = None  # a `Fault`, the ids of `lost` inputs, or else the bytes from `payloads.pack_result`
+    blobs: tuple[Blob, ...] = ()
+    from_disk: bool = False
+
+
+class Reply(NamedTuple):
+    """An `Answer` for one caller, with the fields of its `CallInfo`."""
+
+    call_id: int
+    status: Status
+    body: Any = None
+    blobs: tuple[Blob, ...] = ()
+    queue_s: float = 0.0
+    run_s: float = 0.0
+    source: Source = "computed"
+    attempts: int = 0
+    worker: str = ""
+    node: str = ""
+
+
+class ExchangeRequest(NamedTuple):
+    """Client to pool."""
+
+    calls: list[Call]
+    session: str
+    resumes: bool  # the pool should already have calls of this session
+    cancelled: list[int]
+    wants_room: bool  # the client has calls that wait for room in the queue
+
+
+class ExchangeResponse(NamedTuple):
+    """Pool to client."""
+
+    replies: list[Reply]
+    room: list[int]  # how many more calls the queue of each priority takes
+
+
+class RunRequest(NamedTuple):
+    """Pool to worker. Only pure calls come several at a time."""
+
+    calls: list[Call]
+
+
+class RunResponse(NamedTuple):
+    """Worker to pool."""
+
+    answers: list[Answer]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A worker has built its tool."""
+
+    spec: ToolSpec
+    version: str
+    fingerprint: str  # all that a result depends on, other than its call
+    pid: int
+    node: str
+
+
+@dataclass(frozen=True)
+class Broken:
+    """The tool could not load, or memory or the device failed. The worker is of no more use."""
+
+    cause: str
+    out_of_memory: bool = False
+
+
+def argument_refs(calls: Iterable[Call]) -> list[Any]:
+    return [ref for call in calls for _, refs in call.arguments.values() for ref in refs]
+
+
+def result_refs(results: Iterable[Answer | Reply]) -> list[Any]:
+    return [blob.ref for result in results for blob in result.blobs]
+
+
+# Named tuples pickle several times slower than plain ones. So the list that each of these messages begins
+# with travels as plain tuples, which get their names back on arrival.
+_ITEM_TYPES: dict[Any, Any] = {
+    ExchangeRequest: Call,
+    ExchangeResponse: Reply,
+    RunRequest: Call,
+    RunResponse: Answer,
+}
+_BY_NAME = {kind.__name__: kind for kind in _ITEM_TYPES}
+
+
+def _reduce(message: Any) -> tuple[Any, tuple[Any, ...]]:
+    items, *others = message
+    return _rebuild, (type(message).__name__, [*map(tuple, items)], *others)
+
+
+def _rebuild(name: str, items: list[tuple[Any, ...]], *others: Any) -> Any:
+    kind = _BY_NAME[name]
+    return kind([*map(tuple.__new__, itertools.repeat(_ITEM_TYPES[kind]), items)], *others)
+
+
+for _kind in _ITEM_TYPES:
+    copyreg.pickle(_kind, _reduce)

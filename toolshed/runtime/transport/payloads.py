@@ -6,40 +6,39 @@ import functools
 import pickle
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, cast
 
 import numpy as np
 import ray
 from PIL.Image import Image
 
+from toolshed._util.event_loop import run_blocking
 from toolshed.errors import BadCall, ToolFault, unknown
-from toolshed.runtime.transport.messages import Answer, Arguments
-from toolshed.runtime.transport.refs import GoneRef, HeldRef
-from toolshed.runtime.transport.segments import Segment, share
+from toolshed.runtime.transport import segments
+from toolshed.runtime.transport.messages import Reply
+from toolshed.runtime.transport.refs import BufferLost, fetch, put
 from toolshed.tool_result import CallInfo, Outcome, ToolResult
 from toolshed.values.trusted import Buffer, Encoded, decode, encode, hash_bytes
 
 _LOAD_ATTEMPTS = 4
-#: Set once this process has a shortcut to a pool, and so someone to share segments with.
-has_near_pool = threading.Event()
 _lock = threading.Lock()
 _by_content: weakref.WeakValueDictionary[str, Stored] = weakref.WeakValueDictionary()
 _by_address: weakref.WeakValueDictionary[tuple[int, int], Stored] = weakref.WeakValueDictionary()
 
+#: Repeats the pure call that made a lost buffer, and points the `Stored` at the new one.
+Restore = Callable[["Stored"], Coroutine[Any, Any, None]]
+
 
 class Stored:
-    """One buffer in the object store or in a segment, which is freed with the last reference to it.
+    """One buffer in the object store or in a segment, which is freed with the last reference to it."""
 
-    `origin` is the pure call that made it, which can make it again.
-    """
+    __slots__ = ("__weakref__", "_view", "key", "ref", "restore")
 
-    __slots__ = ("__weakref__", "_view", "key", "origin", "ref")
-
-    def __init__(self, key: str, ref: Any, origin: Any = None) -> None:
+    def __init__(self, key: str, ref: Any, restore: Restore | None = None) -> None:
         self.key = key
         self.ref = ref
-        self.origin = origin
+        self.restore = restore
         self._view: memoryview | None = None
 
     def load(self) -> memoryview:
@@ -48,10 +47,10 @@ class Stored:
                 return self._view
             try:
                 self._view = fetch(self.ref)
-            except ray.exceptions.RayError as error:
-                if self.origin is None:
+            except BufferLost as error:
+                if self.restore is None:
                     raise ToolFault(f"A value was lost and cannot be made again: {error}") from error
-                self.origin.restore_now(self)
+                run_blocking(self.restore(self))
             else:
                 with _lock:  # so that an array read from here is passed on without a copy or a hash
                     _by_address[_address(self._view)] = self
@@ -69,51 +68,6 @@ class Handle(Encoded):
 
     def load(self) -> Any:
         return decode(self.data, [buffer.load() for buffer in self.buffers])
-
-
-def fetch(ref: Any) -> memoryview:
-    """A reference's buffer. References other than Ray's load themselves."""
-    return memoryview(ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref.load()).toreadonly()
-
-
-def needs_ray(refs: Iterable[Any]) -> bool:
-    return any(type(ref) is not Segment for ref in refs)
-
-
-def refs_of(arguments: Arguments) -> list[Any]:
-    return [ref for _, refs in arguments.values() for ref in refs]
-
-
-def for_afar(ref: Any) -> Any:
-    """A reference that holds on any machine. A segment is copied to the object store, once."""
-    if type(ref) is not Segment:
-        return ref
-    try:
-        ref.in_ray = ref.in_ray or _put(ref.load())
-    except (ray.exceptions.RayError, MemoryError, OSError):
-        return GoneRef(ref.hex())
-    return ref.in_ray
-
-
-def arguments_for_afar(arguments: Arguments) -> Arguments:
-    return {name: (data, tuple(map(for_afar, refs))) for name, (data, refs) in arguments.items()}
-
-
-def _put(buffer: Buffer) -> Any:
-    return ray.put(storable(buffer)) if ray.is_initialized() else HeldRef(bytes(buffer))
-
-
-class _Storable:
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return memoryview, (pickle.PickleBuffer(self._buffer),)
-
-
-def storable(buffer: Buffer) -> object:
-    """A buffer in the form that Ray copies once and then maps into its readers. Bare, it is copied thrice."""
-    return _Storable(buffer)
 
 
 def pack(value: Any) -> Handle:
@@ -140,8 +94,8 @@ def _store(buffer: Buffer | Stored) -> Stored:
     with _lock:
         stored = _by_content.get(key)
         if stored is None:
-            segment = share(buffer) if has_near_pool.is_set() else None
-            stored = _by_content[key] = Stored(key, segment or _put(buffer))
+            segment = segments.share(buffer) if segments.has_readers.is_set() else None
+            stored = _by_content[key] = Stored(key, segment or put(buffer))
     return stored
 
 
@@ -179,15 +133,16 @@ def pack_result(result: ToolResult) -> tuple[bytes, list[Buffer]]:
 class RemoteResult(ToolResult):
     """A result whose value, images and variables load when they are first read."""
 
-    def __init__(self, outcome: Outcome, answer: Answer, info: CallInfo, origin: Any) -> None:
-        self.outcome = outcome
+    def __init__(self, reply: Reply, info: CallInfo, restore: Restore | None) -> None:
+        self.outcome = cast(Outcome, reply.status)
         self.info = info
-        self.stored = [Stored(key, ref, origin) for key, ref, _ in answer[2]]
-        body = pickle.loads(answer[1])
+        self.stored = [Stored(blob.key, blob.ref, restore) for blob in reply.blobs]
+        body = pickle.loads(reply.body)
         self.text, self.side_effects, self._value, self._variables, self._images, self._videos = body
 
     def _handle(self, part: tuple[bytes, Sequence[int]]) -> Handle:
-        return Handle(part[0], tuple(self.stored[index] for index in part[1]))
+        data, indices = part
+        return Handle(data, tuple(self.stored[index] for index in indices))
 
     def handle(self, name: str | None = None) -> Handle:
         if name is None:

@@ -1,16 +1,28 @@
-"""Stand-ins for Ray's `ObjectRef`, for buffers that are not in this process's object store."""
+"""References to large buffers.
+
+A reference is Ray's `ObjectRef`, or any object whose `hex()` gives its id and whose `load()` gives its bytes
+or raises `BufferLost`.
+"""
 
 from __future__ import annotations
 
+import pickle
 import uuid
 from dataclasses import dataclass, field
+from typing import Any
 
-from ray.exceptions import RayError
+import ray
+
+from toolshed.values.trusted import Buffer
+
+
+class BufferLost(Exception):
+    """The process or node that held a buffer has gone."""
 
 
 @dataclass(frozen=True, eq=False)
-class HeldRef:
-    """A buffer of a process that has no Ray."""
+class InlineRef:
+    """A buffer that travels inside its message, as those of a process without Ray do."""
 
     data: bytes = field(repr=False)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -23,8 +35,8 @@ class HeldRef:
 
 
 @dataclass(frozen=True)
-class GoneRef:
-    """A buffer that was lost with its server. It fails as a lost object does, and so gets made again."""
+class LostRef:
+    """A buffer that could not be delivered. Its reader finds it lost, and has it made again."""
 
     id: str
 
@@ -32,4 +44,27 @@ class GoneRef:
         return self.id
 
     def load(self) -> bytes:
-        raise RayError("The server that held this value has gone.")
+        raise BufferLost("The server that held this value has gone.")
+
+
+def fetch(ref: Any) -> memoryview:
+    """A reference's buffer, or `BufferLost`."""
+    try:
+        return memoryview(ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref.load()).toreadonly()
+    except ray.exceptions.RayError as error:
+        raise BufferLost(str(error)) from error
+
+
+def put(buffer: Buffer) -> Any:
+    """A reference that holds on any machine."""
+    return ray.put(OutOfBand(buffer)) if ray.is_initialized() else InlineRef(bytes(buffer))
+
+
+class OutOfBand:
+    """A buffer in the form that Ray copies once and then maps into its readers. Bare, it is copied thrice."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return memoryview, (pickle.PickleBuffer(self._buffer),)

@@ -1,4 +1,4 @@
-"""Shared memory for the largest buffers, between the processes that a shortcut joins.
+"""Shared memory for the largest buffers, between the processes that a local socket joins.
 
 Ray's store spends more on counting references to a point cloud than on copying it. Here the kernel counts:
 each holder has the block open under a shared lock, and its writer fills it again once it can lock it alone.
@@ -14,12 +14,15 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import ray
 
-from toolshed.runtime.transport.refs import GoneRef
+from toolshed.runtime.transport.messages import Call
+from toolshed.runtime.transport.refs import LostRef, put
 from toolshed.values.trusted import Buffer
 
 #: Smaller buffers, and those beyond what one process may have written, go to Ray's store, which can spill.
@@ -29,18 +32,20 @@ _SPLIT_BYTES = 8 * 2**20  # from here on, a copy is quicker on two threads
 _NAME = "toolshed-segment"
 _HEADER = 64  # holds the id of the block's present content
 
-_held: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
+#: Set once this client has a local socket to a pool. Until then nobody could read a segment of its own.
+has_readers = threading.Event()
+_open: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
 
 
 class Segment:
-    """A hold on one buffer. It pickles as a name, so its sender keeps it until the receiver has unpickled."""
+    """An open buffer. It pickles as a path, so its sender keeps it until the receiver has unpickled it."""
 
     def __init__(self, descriptor: int, id: str, size: int) -> None:
         self._descriptor, self._id, self._size = descriptor, id, size
-        self.in_ray: Any = None  # a copy for other machines, once one has been needed
+        self.remote_copy: Any = None  # in the object store, once one has been needed
         self._mapping: mmap.mmap | None = None  # kept, so that a worker answers first and unmaps afterwards
         weakref.finalize(self, os.close, descriptor).atexit = False
-        _held[id] = self
+        _open[id] = self
 
     def hex(self) -> str:
         return self._id
@@ -52,11 +57,11 @@ class Segment:
         return memoryview(self._mapping)[_HEADER:]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _take_hold, (f"/proc/{os.getpid()}/fd/{self._descriptor}", self._id, self._size)
+        return _open_segment, (f"/proc/{os.getpid()}/fd/{self._descriptor}", self._id, self._size)
 
 
-def _take_hold(path: str, id: str, size: int) -> Segment | GoneRef:
-    if (segment := _held.get(id)) is not None:
+def _open_segment(path: str, id: str, size: int) -> Segment | LostRef:
+    if (segment := _open.get(id)) is not None:
         return segment
     with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
         if _NAME in os.readlink(path):
@@ -66,7 +71,7 @@ def _take_hold(path: str, id: str, size: int) -> Segment | GoneRef:
             if os.pread(descriptor, len(id), 0) == id.encode():
                 undo.pop_all()
                 return Segment(descriptor, id, size)
-    return GoneRef(id)
+    return LostRef(id)
 
 
 class _Block:
@@ -79,7 +84,7 @@ class _Block:
         self.bytes = np.frombuffer(mmap.mmap(self.descriptor, _HEADER + size, flags), np.uint8)
 
     def is_free(self) -> bool:
-        """If so, nobody can take hold of its old content any more."""
+        """Whether no process has it open. If so, its old content can no longer be opened."""
         try:
             fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -152,3 +157,24 @@ def share(buffer: Buffer) -> Segment | None:
         with contextlib.suppress(OSError):  # out of descriptors or memory
             return _writer.share(buffer)
     return None
+
+
+def are_all_segments(refs: Iterable[Any]) -> bool:
+    return all(type(ref) is Segment for ref in refs)
+
+
+def remote_ref(ref: Any) -> Any:
+    """A reference that holds on any machine. A segment is copied to the object store, once."""
+    if type(ref) is not Segment:
+        return ref
+    try:
+        ref.remote_copy = ref.remote_copy or put(ref.load())
+    except (ray.exceptions.RayError, MemoryError, OSError):
+        return LostRef(ref.hex())
+    return ref.remote_copy
+
+
+def for_remote_peer(call: Call) -> Call:
+    """The call with no segment in its arguments, and asking for none in its result."""
+    arguments = {name: (data, tuple(map(remote_ref, refs))) for name, (data, refs) in call.arguments.items()}
+    return call._replace(arguments=arguments, shared_memory=False)

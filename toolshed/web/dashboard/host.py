@@ -9,7 +9,7 @@ import ray
 
 from toolshed.errors import StartError, ToolshedError, require
 from toolshed.runtime.client import ToolkitClient
-from toolshed.runtime.registry import ask
+from toolshed.runtime.transport.base import RayTransport
 from toolshed.web.server import WebServer, listen, read_token
 from toolshed.web.site import Site
 
@@ -28,7 +28,7 @@ class DashboardPlan:
         """Start the actor, print its link, and return its handle."""
         hosts = ray.remote(Host).options(**options)
         host: Any = hosts.remote(router_name, namespace, self._port, self._token, Path("outputs").absolute())
-        if isinstance(said := ask(host, "directions"), ToolshedError):
+        if isinstance(said := RayTransport(host).call_blocking("directions"), ToolshedError):
             ray.kill(host)
             raise StartError(f"The dashboard did not start. {said}")
         print(f"The dashboard of {router_name!r} is up. {said}", flush=True)

@@ -1,4 +1,4 @@
-"""A client's line to one pool. Calls that are ready together share an RPC, and so do their replies.
+"""A client's calls to one pool. Those that are ready together share an exchange, and so do their replies.
 
 Everything but `call` and `acall` runs on the background loop.
 """
@@ -8,35 +8,30 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import time
 import uuid
-import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
-
-import ray
 
 from toolshed._util.event_loop import background_loop, spawn
-from toolshed.errors import ToolshedError
-from toolshed.runtime.transport.gateway_client import ServerMoving
-from toolshed.runtime.transport.local_socket import Shortcut
-from toolshed.runtime.transport.messages import NEEDS_RAY, Reply
-from toolshed.runtime.transport.payloads import RemoteResult, has_near_pool, needs_ray, refs_of
-from toolshed.runtime.transport.refs import GoneRef
-from toolshed.runtime.transport.request import Request
-from toolshed.runtime.transport.segments import Segment
+from toolshed.errors import ToolFault, ToolshedError
+from toolshed.runtime.request import Request
+from toolshed.runtime.transport.base import RESTART_S, ServerMoving, Transport, Unavailable
+from toolshed.runtime.transport.messages import ExchangeRequest, Reply
+from toolshed.runtime.transport.payloads import RemoteResult, Stored
 from toolshed.tool_result import CallInfo, ToolResult
 
 _MOST_PER_RPC = 128
 _MOST_SENDS = 8  # of one call, through lost inputs and lost pools
-_RECONNECT_S = 120.0
 
 Future = asyncio.Future[ToolResult] | concurrent.futures.Future[ToolResult]
 
 
 class _Ticket:
+    """A request and the caller that waits for it."""
+
     __slots__ = ("future", "id", "losses", "lost_ref", "request")
 
     def __init__(self, request: Request, future: Future, lost_ref: str | None) -> None:
@@ -47,27 +42,24 @@ class _Ticket:
         self.losses = 0
 
 
-class Link:
-    """`find_again` blocks, and gives the pool of a toolkit started again under the same name."""
+class PoolClient:
+    """`find_again` blocks, and gives a transport to the pool of a new toolkit under the same name."""
 
-    def __init__(self, name: str, pool: Any, find_again: Callable[[], Any]) -> None:
+    def __init__(self, name: str, transport: Transport, find_again: Callable[[], Transport]) -> None:
         self.name = name
-        self.pool = pool
+        self.transport = transport
         self._find_again = find_again
         self._loop = background_loop()
         self._ids = itertools.count()
         self._outbox: tuple[deque[_Ticket], ...] = deque(), deque()  # by priority
-        self._let_go: list[int] = []  # calls that were cancelled, or whose segments have arrived
+        self._cancelled: list[int] = []
         self._sent: dict[int, _Ticket] = {}
         self._room = [_MOST_PER_RPC, _MOST_PER_RPC]
         self._session = uuid.uuid4().hex
-        self._known = False  # whether the pool has answered since `_sent` was last empty
-        self._exchanges = 0
+        self._resumes = False  # whether the pool has answered since `_sent` was last empty
+        self._exchanges = 0  # how many are open
         self._flush_due = False
         self._reconnecting = False
-        self._shortcut: Shortcut | None = None
-        self._tried_shortcut = False
-        self._needs_ray = False  # whether any call has had an ObjectRef since `_sent` was last empty
 
     def call(self, request: Request) -> ToolResult:
         future: concurrent.futures.Future[ToolResult] = concurrent.futures.Future()
@@ -100,26 +92,22 @@ class Link:
 
     def _cancel(self, ticket: _Ticket) -> None:
         if self._sent.pop(ticket.id, None):
-            self._let_go.append(ticket.id)
+            self._cancelled.append(ticket.id)
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
         """Send what the pool has room for, and keep one exchange open while a reply is due."""
         self._flush_due = False
         while not self._reconnecting:
-            self._known = self._known and bool(self._sent)
-            self._needs_ray = self._needs_ray and bool(self._sent)
+            self._resumes = self._resumes and bool(self._sent)
             tickets = self._next_tickets()
-            held = any(self._outbox) and 0 in self._room
-            if not (tickets or self._let_go or (not self._exchanges and (self._sent or held))):
+            wants_room = any(self._outbox) and 0 in self._room
+            if not (tickets or self._cancelled or (not self._exchanges and (self._sent or wants_room))):
                 return
-            near = self._shortcut is not None and self._shortcut.is_open
-            calls = [ticket.request.to_wire(ticket.id, ticket.lost_ref, near) for ticket in tickets]
-            self._needs_ray |= needs_ray(ref for call in calls for ref in refs_of(call[3]))
-            let_go, self._let_go = self._let_go, []
+            calls = [ticket.request.to_call(ticket.id, ticket.lost_ref) for ticket in tickets]
+            cancelled, self._cancelled = self._cancelled, []
             self._exchanges += 1
-            shortcut = self._shortcut if near and not self._needs_ray else None
-            spawn(self._exchange(shortcut, self._session, self._known, calls, let_go, held, near))
+            spawn(self._exchange(ExchangeRequest(calls, self._session, self._resumes, cancelled, wants_room)))
 
     def _next_tickets(self) -> list[_Ticket]:
         tickets: list[_Ticket] = []
@@ -133,64 +121,55 @@ class Link:
                     tickets.append(ticket)
         return tickets
 
-    async def _exchange(self, shortcut: Shortcut | None, session: str, *message: Any) -> None:
+    async def _exchange(self, request: ExchangeRequest) -> None:
         try:
-            if shortcut is not None:
-                answered = await shortcut.ask(session, *message)
-            else:
-                answered = await self.pool.exchange.remote(session, *message)
-        except Exception:  # whatever broke the line, no caller may be left waiting
-            answered = None
-        if session != self._session:
+            response = await self.transport.exchange(request)
+        except Exception:  # whatever went wrong, no caller may be left waiting
+            response = None
+        if request.session != self._session:
             return
-        if answered is None:
+        if response is None:
             await self._reconnect()
         else:
             self._exchanges -= 1
-            self._known = True
-            if answered == NEEDS_RAY:
-                self._needs_ray = True
-            else:
-                replies, self._room = answered
-                self._receive(replies)
-            # A named server's clients keep to its gateway, which decides whom it serves.
-            if not self._tried_shortcut and isinstance(self.pool, ray.actor.ActorHandle):
-                self._tried_shortcut = True
-                spawn(self._open_shortcut())
+            self._resumes, self._room = True, response.room
+            self._receive(response.replies)
         self._flush()
-
-    async def _open_shortcut(self) -> None:
-        with contextlib.suppress(ray.exceptions.RayError, ToolshedError):
-            self._shortcut = await Shortcut.invite(self.pool.dial.remote)
-        if self._shortcut is not None:
-            has_near_pool.set()
-            weakref.finalize(self, self._loop.call_soon_threadsafe, self._shortcut.close)
 
     def _receive(self, replies: list[Reply]) -> None:
         results = []
         refused = []
-        for call_id, answer, info in replies:
-            ticket = self._sent.pop(call_id, None)
-            status = answer[0]
-            if answer[2] and any(type(ref) in (Segment, GoneRef) for _, ref, _ in answer[2]):
-                self._let_go.append(call_id)
-            if ticket is None:
+        for reply in replies:
+            if (ticket := self._sent.pop(reply.call_id, None)) is None:
                 continue
-            if status == "refused":
+            info = CallInfo(
+                reply.queue_s, reply.run_s, reply.source, reply.attempts, reply.worker, reply.node
+            )
+            if reply.status == "refused":
                 refused.append(ticket)
-            elif status == "lost":
-                spawn(self._restore(ticket, answer[1]))
-            elif status == "fault":
-                text, side_effects = answer[1]
-                results.append((ticket.future, _fault(text, side_effects, CallInfo(*info))))
+            elif reply.status == "lost":
+                spawn(self._restore_inputs(ticket, reply.body))
+            elif reply.status == "fault":
+                results.append((ticket.future, _fault(reply.body.text, reply.body.side_effects, info)))
             else:
-                origin = ticket.request if ticket.request.key else None
-                results.append((ticket.future, RemoteResult(status, answer, CallInfo(*info), origin)))
+                repeatable = reply.blobs and ticket.request.key
+                restore = functools.partial(self._restore_result, ticket.request) if repeatable else None
+                results.append((ticket.future, RemoteResult(reply, info, restore)))
         for ticket in reversed(refused):
             self._outbox[ticket.request.priority].appendleft(ticket)
         _resolve(results)
 
-    async def _restore(self, ticket: _Ticket, lost_refs: tuple[str, ...]) -> None:
+    async def _restore_result(self, request: Request, stored: Stored) -> None:
+        """Repeat a call, and point one of its lost buffers at the new result."""
+        result = await self.acall(request, stored.ref.hex())
+        for fresh in result.stored if isinstance(result, RemoteResult) else ():
+            if fresh.key == stored.key:
+                stored.ref = fresh.ref
+                return
+        cause = result.text if result.is_error else "The tool or its files have changed since."
+        raise ToolFault(f"A result of {request.method.name} was lost, and cannot be made again. {cause}")
+
+    async def _restore_inputs(self, ticket: _Ticket, lost_refs: tuple[str, ...]) -> None:
         try:
             await ticket.request.restore_inputs(lost_refs)
         except Exception as error:
@@ -213,8 +192,7 @@ class Link:
         """The pool has lost this client's calls. Wait for it, or its successor, and send them again."""
         old, self._session = self._session, uuid.uuid4().hex
         sent, self._sent = self._sent, {}
-        self._exchanges, self._let_go, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
-        self._shortcut, self._tried_shortcut = None, False
+        self._exchanges, self._cancelled, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
         self._reconnecting = True
         try:
             cause = await self._await_pool(old)
@@ -233,23 +211,23 @@ class Link:
 
     async def _await_pool(self, old_session: str) -> str | None:
         """Why the pool cannot be reached, or None once it can."""
-        deadline = time.monotonic() + _RECONNECT_S
+        deadline = time.monotonic() + RESTART_S
         while time.monotonic() < deadline:
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    await self.pool.leave.remote(old_session)
+                    await self.transport.call("end_session", old_session)
                 return None
-            except ServerMoving:  # its attachment keeps the longer deadline of a queued job
-                deadline = time.monotonic() + _RECONNECT_S
-            except (ray.exceptions.ActorUnavailableError, TimeoutError):
+            except ServerMoving:
+                deadline = time.monotonic() + RESTART_S
+            except (Unavailable, TimeoutError):
                 pass  # Ray is restarting it
             except Exception:
                 try:
-                    self.pool = await asyncio.to_thread(self._find_again)
+                    self.transport = await asyncio.to_thread(self._find_again)
                 except Exception as error:
                     return f"the toolkit has stopped. {error}"
             await asyncio.sleep(0.1)
-        return f"its pool did not come back within {_RECONNECT_S:g} s."
+        return f"its pool did not come back within {RESTART_S:g} s."
 
 
 def _fault(text: str, side_effects: bool | None = None, info: CallInfo | None = None) -> ToolResult:

@@ -1,0 +1,107 @@
+"""The interface of every transport, the errors that it may raise, and its implementation on Ray."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Iterator
+from typing import Any
+
+import ray
+
+from toolshed._util.event_loop import run_blocking
+from toolshed.errors import StartError, ToolshedError
+from toolshed.runtime.transport.messages import ExchangeRequest, ExchangeResponse
+from toolshed.runtime.transport.segments import for_remote_peer
+
+#: How long a caller waits for a peer that is `Unavailable`.
+RESTART_S = 120.0
+
+
+class TransportError(ToolshedError):
+    """A call to another process gave no result."""
+
+
+class Stopped(TransportError):
+    """The peer has ended for good."""
+
+
+class Unavailable(TransportError):
+    """The peer is out of reach and should come back, as an actor does that Ray restarts."""
+
+
+class ServerMoving(Unavailable):
+    """The peer may take longer than `RESTART_S`, as a requeued job does. Its transport keeps the deadline."""
+
+
+class Transport(ABC):
+    """A way to call the methods of one peer: an object in another process, such as a pool.
+
+    A new transport implements `call`. Its messages name large buffers by references, which `refs` describes;
+    it must deliver, for each, a reference that loads at the other end.
+    """
+
+    @abstractmethod
+    def call(self, method: str, *args: Any) -> Awaitable[Any]:
+        """Send a call at once, from any thread. Awaiting it gives the result or raises a `TransportError`.
+
+        Calls must arrive in the order in which they were sent, and may be answered in any order.
+        """
+
+    async def exchange(self, request: ExchangeRequest) -> ExchangeResponse | None:
+        """Give tool calls to a pool, and wait for its next replies. `Pool.exchange` has the details."""
+        request = request._replace(calls=[*map(for_remote_peer, request.calls)])
+        response: ExchangeResponse | None = await self.call("exchange_remote", request)
+        return response
+
+    def call_blocking(self, method: str, *args: Any) -> Any:
+        """Call a method that is safe to repeat, and wait for its result, also while the peer restarts."""
+        deadline = time.monotonic() + RESTART_S
+        while True:
+            try:
+                return self._call_and_wait(method, *args)
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    raise StartError(f"The toolkit does not answer: {error}") from error
+            except Stopped as error:
+                raise StartError("The toolkit has stopped.") from error
+            time.sleep(0.1)
+
+    def _call_and_wait(self, method: str, *args: Any) -> Any:
+        async def result() -> Any:
+            return await self.call(method, *args)
+
+        return run_blocking(result())
+
+
+class RayTransport(Transport):
+    """Calls a Ray actor, from a process in the same cluster."""
+
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+
+    def call(self, method: str, *args: Any) -> Awaitable[Any]:
+        return ray_result(getattr(self.actor, method).remote(*args))
+
+    def _call_and_wait(self, method: str, *args: Any) -> Any:
+        # On this thread: while Ray unpickles a client for a task, no other thread can receive a result.
+        with _as_transport_errors():
+            return ray.get(getattr(self.actor, method).remote(*args))
+
+
+async def ray_result(ref: Awaitable[Any]) -> Any:
+    with _as_transport_errors():
+        return await ref
+
+
+@contextlib.contextmanager
+def _as_transport_errors() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.ActorUnavailableError as error:
+        raise Unavailable(str(error)) from error
+    except ray.exceptions.RayActorError as error:
+        raise Stopped(str(error)) from error
+    except ray.exceptions.RayError as error:
+        raise TransportError(str(error)) from error
