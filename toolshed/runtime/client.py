@@ -116,12 +116,13 @@ class ToolkitClient:
         return [decode(*pickle.loads(stats)) for stats in found]
 
     def versions(self) -> dict[str, dict[str, Any]]:
-        """Each tool's class, version and arguments."""
+        """Each tool's class, version and arguments, and fingerprints of its code and files."""
         return {
             key: {
                 "import_path": config.import_path,
                 "version": self._loaded[key].version,
                 "args": config.args,
+                "fingerprints": dict(self._loaded[key].fingerprints),
             }
             for key, config in copy.deepcopy(self._configs).items()
         }

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from toolshed._util.operational import Operational
 from toolshed.errors import StartError, ToolFault
 from toolshed.sandbox.bridge import Bridge
 from toolshed.sandbox.limits import Limits
@@ -42,8 +43,8 @@ class CodeExecutorTool(BaseTool):
 
     def __init__(
         self,
-        router_name: str | None = None,
-        namespace: str | None = None,
+        router_name: Operational[str | None] = None,
+        namespace: Operational[str | None] = None,
         no_output_image: bool = False,
         no_output_vars: bool = False,
         exclude_methods: Sequence[str] | None = None,

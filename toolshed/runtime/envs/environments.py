@@ -13,6 +13,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import cachetools
+import json5
+
 import toolshed
 from toolshed._util.home import home
 from toolshed.errors import ConfigError, unknown
@@ -137,10 +140,14 @@ def _check(tool: str, python: Path) -> dict[str, str]:
 
 
 def _package_link() -> Path:
-    """A folder that holds this package and nothing else of the environment that it is installed in."""
-    package = Path(toolshed.__file__).resolve().parent
-    folder = home() / "links" / digest(str(package))[:16]
+    """A folder with links to Toolshed and two small libraries, and to nothing else of this environment.
+
+    Workers import cachetools and json5, which are pure Python. Tools' environments need not have them.
+    """
+    packages = [Path(module.__path__[0]).resolve() for module in (toolshed, cachetools, json5)]
+    folder = home() / "links" / digest([str(package) for package in packages])[:16]
     folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(FileExistsError):
-        (folder / "toolshed").symlink_to(package)
+    for package in packages:
+        with contextlib.suppress(FileExistsError):
+            (folder / package.name).symlink_to(package)
     return folder

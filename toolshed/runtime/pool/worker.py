@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import os
 import pickle
 import socket
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from toolshed import __version__
+from toolshed._util.fingerprints import tool_fingerprints
 from toolshed.errors import ToolshedError
 from toolshed.runtime.config import PROTOCOL
 from toolshed.runtime.pool.disk_cache import DiskCache
@@ -27,6 +27,7 @@ from toolshed.sdk.base import BaseTool
 from toolshed.sdk.batching import run_together
 from toolshed.sdk.invoke import breaks_worker, invoke, is_out_of_memory
 from toolshed.sdk.schema import describe
+from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tool_result import ToolResult
 from toolshed.values.trusted import Buffer, decode, digest, encode, hash_bytes
@@ -66,11 +67,12 @@ class Worker(WorkerEndpoint):
                 tool_class = pickle.loads(source.pickled_class)
             else:
                 tool_class = get_tool_class(source.name, import_path=source.import_path)
-            args = decode(*source.args)
+            args = checked_args(tool_class, decode(*source.args), f"tools.{source.name}.args")
             self._tool = tool_class(**args)
             spec = describe(self._tool)
             version = str(self._tool.version)
-            code = source.pickled_class or _source_code(tool_class)
+            fingerprints = tool_fingerprints(tool_class, args)
+            code = source.pickled_class, sorted(fingerprints.items())
             self._fingerprint = digest(
                 (__version__, PROTOCOL, version, code, _settings(args), source.environment, repr(spec))
             )
@@ -80,7 +82,7 @@ class Worker(WorkerEndpoint):
             return Broken(f"{type(error).__name__}: {error}")
         except (Exception, SystemExit):
             return Broken(traceback.format_exc())
-        return Loaded(spec, version, self._fingerprint, os.getpid(), socket.gethostname())
+        return Loaded(spec, version, fingerprints, os.getpid(), socket.gethostname())
 
     def run(self, calls: list[Call]) -> RunResponse | Broken:
         started = time.perf_counter()
@@ -165,11 +167,3 @@ def _settings(args: dict[str, Any]) -> list[tuple[str, Any]]:
         return value
 
     return [(name, resolved(args[name])) for name in sorted(args)]
-
-
-def _source_code(tool_class: type) -> bytes:
-    """The file that defines the tool, so that an edit to it outdates the disk cache."""
-    try:
-        return Path(inspect.getfile(tool_class)).read_bytes()
-    except (OSError, TypeError):
-        return b""

@@ -108,7 +108,7 @@ class Loaded:
 
     spec: ToolSpec
     version: str
-    fingerprint: str  # all that a result depends on, other than its call
+    fingerprints: dict[str, str]  # of each module and file that it was loaded from, for a run's identity
     pid: int
     node: str
 
