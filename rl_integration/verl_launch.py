@@ -67,6 +67,7 @@ def train(
     freeze_vision: bool = True,
     settings: Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
+    scoring: Mapping[str, Any] | None = None,
 ) -> Path:
     """Train, or go on from the newest checkpoint in `out`, and return the final model's folder.
 
@@ -75,13 +76,13 @@ def train(
         freeze_vision: Keep the vision encoder's weights fixed.
         settings: Keys of verl's config, nested as they are there.
         overrides: More of verl's overrides, as on its command line. They win.
+        scoring: Fields of `toolshed.scoring.ScoringSettings`, such as `task`.
     """
     from ._sharing import shared
 
     traced, checkpoints = TracingSettings.parse(tracing), out / "checkpoints"
-    with shared(
-        toolkit, out, functions, out=str(out / "rollouts"), tracing=dict(tracing), limits=dict(limits)
-    ) as tools:
+    own: dict[str, Any] = {"out": str(out / "rollouts"), "tracing": dict(tracing), "limits": dict(limits)}
+    with shared(toolkit, out, functions, **own, **scoring or {}) as tools:
         ours = {
             "algorithm.adv_estimator": "grpo",
             "data.train_files": str(data),

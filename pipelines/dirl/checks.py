@@ -14,7 +14,18 @@ from .mixture import given_examples
 from .recipe import Node, Recipe, Trained
 from .targets import Target
 
-_TO_TRAINERS = ("model", "data", "out", "seed", "tracing", "gpus", "toolkit", "functions", "limits")
+_TO_TRAINERS = (
+    "model",
+    "data",
+    "out",
+    "seed",
+    "tracing",
+    "gpus",
+    "toolkit",
+    "functions",
+    "limits",
+    "scoring",
+)
 _TO_BUILDERS = ("out", "toolkit")
 
 

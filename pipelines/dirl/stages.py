@@ -22,6 +22,7 @@ from toolshed.datasets.sharegpt import TRAIN_FILE, Example
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault
 from toolshed.records import RunFolder
 from toolshed.records.lock import FolderLock
+from toolshed.scoring import ScoringSettings
 from toolshed.sdk.spec import Schema
 from toolshed.tools_yaml import escape_interpolations
 
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 #: A run of traces counts as finished with this share of failed questions, such as those that an API refuses.
 TOLERATED_FAILURES = 0.05
+_SCORING_KEYS = set(ScoringSettings.model_fields)
 
 
 class Stages:
@@ -112,6 +114,7 @@ class Stages:
                 toolkit=self.toolkit,
                 functions=[schema["function"]["name"] for schema in schemas],
                 limits=dataclasses.asdict(Limits.parse(self._recipe.limits)),
+                scoring={} if "_target_" in data else {k: v for k, v in data.items() if k in _SCORING_KEYS},
             )
 
     def _train(self, folder: Path, stage: Trained, schemas: list[Schema], **standard: Any) -> Result:

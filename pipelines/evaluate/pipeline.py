@@ -112,7 +112,7 @@ class Eval(Pipeline[Sample]):
 
     @functools.cached_property
     def _grader(self) -> Grader:
-        return Grader()
+        return Grader(self._data.settings)
 
     @functools.cached_property
     def _recordings(self) -> Recordings | None:
@@ -207,6 +207,7 @@ class Eval(Pipeline[Sample]):
             question.truth,
             options=question.options,
             extra=question.extra,
+            task_word=question.task_word,
             images=images,
             max_image_pixels=self._prompt.limits.max_image_pixels,
         )

@@ -15,6 +15,7 @@ from toolshed.agent import Checkpoint, Message, hermes
 from toolshed.datasets import Dataset
 from toolshed.errors import require
 from toolshed.runtime.episode.retry import Retries
+from toolshed.scoring import ScoringSettings
 
 from .._problem import Problem
 from .._rollouts import Rollouts
@@ -56,7 +57,8 @@ class Environment:
             self._rollouts = Rollouts.from_file(tools, **settings)
         else:
             self._rollouts = Rollouts.of(tools, functions, **settings)
-        self._questions = list(Dataset(path=os.fspath(data)))
+        scoring = self._rollouts.settings.model_dump(include=set(ScoringSettings.model_fields))
+        self._questions = list(Dataset(path=os.fspath(data), **scoring))
         self._image_token = str(getattr(processor, "image_token", "<image>"))
         self._slots: list[_Slot] = []
         self._row = functools.lru_cache(1)(self._read_row)  # a group's rows come one after another

@@ -31,6 +31,7 @@ def train_grpo(
     rollouts: Mapping[str, Any] | None = None,
     freeze: Collection[str] = ("vision",),
     processor_options: Mapping[str, Any] | None = None,
+    scoring: Mapping[str, Any] | None = None,
 ) -> Path:
     """Train, or go on from the newest checkpoint in `out`. Returns the folder of the final model.
 
@@ -44,11 +45,13 @@ def train_grpo(
         rollouts: More settings of `Environment`, such as `max_fault_rate`.
         freeze: Any of `vision` and `projector`.
         processor_options: Such as `max_pixels`.
+        scoring: Fields of `toolshed.scoring.ScoringSettings`, such as `task`.
     """
     out, parsed = Path(out), Limits.parse(limits or {})
     config = configure("GRPOConfig", settings, out, seed, max_tool_calling_iterations=parsed.max_turns - 1)
     loaded = load(model, config, freeze, processor_options)
-    own = {"limits": parsed, "out": out / "rollouts", "tracing": tracing, **(rollouts or {})}
+    own = {"limits": parsed, "out": out / "rollouts", "tracing": tracing}
+    own |= {**(scoring or {}), **(rollouts or {})}
     with Environment(toolkit, loaded.processor, data, functions, **own) as environment:
         have = len(environment.arguments["train_dataset"])
         if have < (need := config.generation_batch_size // config.num_generations):

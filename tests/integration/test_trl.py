@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.integration.fake_tools import TOOLS
 from tests.integration.scripts import call
-from toolshed.agent import Limits, Message, create_provider, hermes, run_episode
+from toolshed.agent import Checkpoint, Limits, Message, create_provider, hermes, run_episode
 from toolshed.datasets.sharegpt import read_sharegpt, write_sharegpt
 from toolshed.errors import ConfigError, InputError
 from toolshed.formats import build_training_example
@@ -165,6 +165,18 @@ async def test_sft_rollout_and_eval_show_the_same_tokens(template, model, toolki
     assert batch["input_ids"][0, : len(in_eval[-1])].tolist() == in_eval[-1]
     labels = batch["labels"][0]
     assert processor.decode(labels[labels != IGNORED]) == "".join(f"{turn}<|im_end|>" for turn in turns)
+
+
+def calls_made(sample):
+    return len(sample.calls) / 4
+
+
+def test_a_users_scorer_gives_the_reward_and_the_model_keeps_its_prompt(grpo, script, tmp_path):
+    script(chain())
+    _, (step,) = grpo(scoring={"task": "tests.integration.test_trl:calls_made"}, limits={"max_turns": 5})
+    assert step["reward"] == 0.75
+    trained = Checkpoint.read(tmp_path / "model")
+    assert (trained.system_prompt, trained.limits.max_turns) == (SYSTEM, 5)
 
 
 def test_a_passing_fault_is_retried_with_the_earlier_variables(grpo, script, tmp_path):
