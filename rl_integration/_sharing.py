@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolshed._util.files import plain
+from toolshed._util.redaction import is_secret
 from toolshed._util.settings import parse_settings
+from toolshed.errors import ConfigError
 from toolshed.runtime.cluster.server_record import write_token
 from toolshed.serving.http_server import EpisodeServer
 from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
@@ -30,7 +32,8 @@ def shared(
     **settings: Any,
 ) -> Iterator[Path]:
     """Serve episodes over HTTP, and give the `tools.yaml` that leads to them. The keywords go into it."""
-    parse_settings(Settings, settings, "toolshed")
+    if any(map(is_secret, parse_settings(Settings, settings, "toolshed").judge)):
+        raise ConfigError("The judge's key would be written into tools.yaml. Give judge.api_key_env instead.")
     schemas = Tools.of(toolkit, functions).schemas
     path, token_path = folder.absolute() / "tools.yaml", folder.absolute() / "token"
     folder.mkdir(parents=True, exist_ok=True)

@@ -65,7 +65,7 @@ def case_of(text):
 
 
 class Model:
-    """Writes the cases' turns, and notes each prompt that it gets, as text with a mark for each image token."""
+    """Writes the cases' turns, and notes each prompt that it gets, as its decoded tokens."""
 
     def __init__(self):
         self.prompts = {name: [] for name in CASES}
