@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests.pipeline.fake_vision import CAMERA, scene, scene_depth_mm, write_rgbd
 from tests.pipeline.rgbd import find, only, save
@@ -78,6 +78,9 @@ def test_depth_may_lie_in_a_folder_of_its_own(tmp_path):
     Image.fromarray(scene_depth_mm()).save(tmp_path / "depth" / "001.png")
     image = load(tmp_path, tmp_path / "depth", camera=CAMERA, depth_unit="mm")
     assert depth_of(image)[0, 0] == pytest.approx(4)
+    (tmp_path / "depth").rename(tmp_path / "z")
+    save(tmp_path / "z" / "002.png", scene_depth_mm())
+    assert "not used: z/002.png." in find(tmp_path, depth_dir=str(tmp_path / "z")).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +131,7 @@ def test_two_depth_maps_are_refused(tmp_path):
         ("saved.npy", written(np.save, K_4X4)),
         ("printed.txt", str(np.array(K_4X4)[:3]).encode("utf-16")),
         ("matlab.txt", b"[600.5 0 320; 0 601 240; 0 0 1]"),
+        ("sheet.csv", "Frame\xa0Info;\nFx;600.5\nFy;601\nPPx;320\nPPy;240".encode("utf-8-sig")),
         ("pairs.txt", b"fx = 600.5\r\nfy = 601\r\ncx = 320\r\ncy = 240\r\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -351,6 +355,14 @@ def test_a_camera_that_does_not_fit_is_questioned(change, size, is_refused, mess
             fit_camera(K | change, size)
     else:
         assert message in fit_camera(K | change, size)[1][0]
+
+
+def test_depth_beside_a_photo_that_was_stored_upside_down_is_questioned(tmp_path):
+    rgbd(tmp_path, "7.jpg", "7.depth.png")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    scene().save(tmp_path / "7.jpg", exif=exif)
+    assert "stored turned or mirrored" in only(tmp_path).warnings[0]
 
 
 def test_metres_read_as_millimetres_are_refused(tmp_path):

@@ -72,7 +72,7 @@ def _entries(document: Any) -> Iterable[tuple[str, Any]]:
         if str(key).isdigit() and value is None:  # what YAML makes of {fx: 525,5}
             raise ValueError(f"write the decimals '{key}' with a point, not a comma")
         if isinstance(key, str):
-            yield re.sub(r"[ -]", "_", key.strip().lower()), value
+            yield re.sub(r"[\s-]", "_", key.strip().lower()), value
 
 
 def _read_entry(key: str, value: Any) -> Calibration:

@@ -59,6 +59,8 @@ def _documents(data: bytes, suffix: str) -> list[Any]:
     if suffix in (".npz", ".xml"):
         raise ValueError("its format is not read; copy fx, fy, cx and cy into a camera.json")
     text = unfenced(re.sub(r"\r\n?", "\n", decode_text(data)).strip("\x00\x1a"))
+    if not text.strip():
+        raise ValueError("it is empty")
     if suffix == ".json":
         return [parse_document(text, is_json=True)]
     if suffix not in (".yaml", ".yml"):

@@ -60,7 +60,9 @@ class Leftovers:
         }
         sentences = []
         for sentence, paths in groups.items():
-            if unused := [path for path in dict.fromkeys(paths) if not self.is_used(path)]:
+            if unused := [
+                path for path in dict.fromkeys(map(os.path.abspath, paths)) if path not in self._used
+            ]:
                 more = f" and {len(unused) - _SHOWN:,} more" if len(unused) > _SHOWN else ""
                 sentences.append(sentence.format(", ".join(map(self.name, unused[:_SHOWN])) + more))
         return sentences + self._reasons

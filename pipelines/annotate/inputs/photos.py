@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from toolshed.errors import InputError
 from toolshed.geometry import Array
 from toolshed.images import attach_camera, attach_depth, load_image
 from toolshed.images.depth import read_stored_depth, to_metres
+from toolshed.images.files import open_image
 from toolshed.values.trusted import hash_bytes
 
 from ..settings import DataSettings
@@ -142,6 +143,11 @@ class Photo:
         if layout:
             depth, doubts = layout.align(depth, path, camera, loaded.is_nominal)
             loaded.warnings += doubts
+        if _is_turned_in_place(self.path, loaded.image.size, self.data.max_pixels):
+            loaded.warnings.append(
+                "The photo is stored turned or mirrored, and was set upright. Its sizes are right only if the "
+                "depth map and the camera are those of the upright photo."
+            )
         if not depth.any():
             loaded.warnings.append("The depth map has no readings, so nothing in the photo can be measured.")
         loaded.image = attach_depth(loaded.image, depth, camera)
@@ -161,6 +167,13 @@ def _implied_unit(scale: float | None, path: Path, layout: Layout | None, notes:
         return None
     notes.append(f"Depth is read as {1 / unit:.0f} units a metre, {why}. data.depth_unit overrides that.")
     return unit
+
+
+def _is_turned_in_place(photo: Path, upright: tuple[int, int], max_pixels: int) -> bool:
+    """A quarter turn shows in the depth map's shape. A half turn or a mirroring does not."""
+    with open_image(photo, max_pixels) as stored:
+        orientation = stored.getexif().get(ExifTags.Base.Orientation)
+    return orientation in (2, 3, 4) or (orientation in (5, 6, 7, 8) and upright[0] == upright[1])
 
 
 def _check_not_too_near(depth: Array, path: Path, unit: str | float | None) -> None:

@@ -47,7 +47,7 @@ def find_inputs(path: Path, data: DataSettings, skip: Path | None = None) -> Inp
         if place is not None and not os.path.exists(place):
             raise ConfigError(f"{key}={place} does not exist (the working folder is {Path.cwd()}).")
     search = _Search(path if path.is_dir() else path.parent, data)
-    place = search.start(depth_dir)
+    place = search.start(depth_dir, path.is_dir())
     if path.is_dir():
         skipped = {one.resolve() for one in (depth_dir, skip, skip and skip / "blobs") if one}
         found = search.walk(path, place, frozenset(skipped - {path.resolve()}))
@@ -77,9 +77,11 @@ class _Search:
         self._left = Leftovers(root)
         self._depth_folders: list[Path] = []
 
-    def start(self, depth_dir: Path | None) -> _Place:
+    def start(self, depth_dir: Path | None, is_folder: bool) -> _Place:
         """A data set's folder of photos, such as scene/rgb, has its depth and camera one level up."""
         here, place = Path(os.path.abspath(self._root)), _Place(depth_folder=depth_dir)
+        if depth_dir and is_folder and not here.resolve().is_relative_to(depth_dir.resolve()):
+            self._depth_folders.append(depth_dir)
         is_sequence = re.fullmatch(r"seq-\d+|rgbd", fold(here.name))
         if self._data.layout or not (is_sequence or names.COLOUR.search(fold(here.name))):
             return place

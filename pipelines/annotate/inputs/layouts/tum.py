@@ -80,4 +80,6 @@ def _read_list(path: Path) -> tuple[list[tuple[float, str]], str]:
                 raise ValueError(
                     f"line {number} should be a time and a file, such as 1305031102.175304 rgb/1.png"
                 )
+        if not entries:
+            raise ValueError("it lists no files")
     return sorted(entries), "".join(comments)
