@@ -98,7 +98,7 @@ def _read_image(name: str, data: bytes, max_pixels: int, has_unit: bool) -> Arra
             return np.asarray(ImageOps.exif_transpose(opened))
         if opened.mode == "I":  # PGM, whose values Pillow stretches from the header's maximum to 65535
             maximum = int(re.sub(rb"#.*", b"", data[:4096]).split()[3])
-            return np.rint(np.asarray(opened) * (maximum / 65535)).astype(np.uint16)
+            return np.asarray(np.rint(np.asarray(opened) * (maximum / 65535)), np.uint16)
         if (scale := opened.info["scale"]) != 1 and not has_unit:
             raise InputError(
                 f"{name} has the scale {scale:g} in its header, which programs read differently. "

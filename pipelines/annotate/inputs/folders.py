@@ -95,14 +95,17 @@ class Contents:
 def sort_files(folder: Folder) -> Contents:
     """Goes by names. Only a file whose name leaves a doubt is opened, and only its header is read."""
     found = Contents()
-    photos, named_depth, named_mask, arrays = [], [], [], []
+    photos: list[str] = []
+    named_depth: list[str] = []
+    named_mask: list[str] = []
+    arrays: list[str] = []
     is_calibration_folder = names.CALIBRATION.fullmatch(fold(folder.path.name))
     for name in folder.files:
         stem, suffix = split(name)
         is_depth = bool(names.DEPTH.search(stem) or names.DISPARITY.search(stem))
         camera_key = names.key(names.CALIBRATION, stem) if suffix in CALIBRATION_SUFFIXES else None
         if suffix in IMAGE_SUFFIXES:
-            is_mask = suffix in DEPTH_SUFFIXES and names.MASK.search(stem)
+            is_mask = suffix in DEPTH_SUFFIXES and bool(names.MASK.search(stem))
             (named_depth if is_depth else named_mask if is_mask else photos).append(name)
         elif camera_key is not None:
             found.calibration_files.append(name)

@@ -145,8 +145,8 @@ class Photo:
             loaded.warnings += doubts
         if _is_turned_in_place(self.path, loaded.image.size, self.data.max_pixels):
             loaded.warnings.append(
-                "The photo is stored turned or mirrored, and was set upright. Its sizes are right only if the "
-                "depth map and the camera are those of the upright photo."
+                "The photo is stored turned or mirrored, and was set upright. Its sizes are right only if "
+                "the depth map and the camera are those of the upright photo."
             )
         if not depth.any():
             loaded.warnings.append("The depth map has no readings, so nothing in the photo can be measured.")
@@ -172,7 +172,8 @@ def _implied_unit(scale: float | None, path: Path, layout: Layout | None, notes:
 def _is_turned_in_place(photo: Path, upright: tuple[int, int], max_pixels: int) -> bool:
     """A quarter turn shows in the depth map's shape. A half turn or a mirroring does not."""
     with open_image(photo, max_pixels) as stored:
-        orientation = stored.getexif().get(ExifTags.Base.Orientation)
+        has_exif = "exif" in stored.info  # to look further, Pillow would decode a PNG
+        orientation = stored.getexif().get(ExifTags.Base.Orientation) if has_exif else None
     return orientation in (2, 3, 4) or (orientation in (5, 6, 7, 8) and upright[0] == upright[1])
 
 

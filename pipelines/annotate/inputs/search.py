@@ -43,9 +43,9 @@ class Inputs:
 def find_inputs(path: Path, data: DataSettings, skip: Path | None = None) -> Inputs:
     """The image `path`, or those under it up to `data.limit`. Hidden files, runs and `skip` are left out."""
     depth_dir = Path(data.depth_dir).expanduser() if data.depth_dir else None
-    for key, place in (("data.path", path), ("data.depth_dir", depth_dir)):
-        if place is not None and not os.path.exists(place):
-            raise ConfigError(f"{key}={place} does not exist (the working folder is {Path.cwd()}).")
+    for key, given in (("data.path", path), ("data.depth_dir", depth_dir)):
+        if given is not None and not os.path.exists(given):
+            raise ConfigError(f"{key}={given} does not exist (the working folder is {Path.cwd()}).")
     search = _Search(path if path.is_dir() else path.parent, data)
     place = search.start(depth_dir, path.is_dir())
     if path.is_dir():
