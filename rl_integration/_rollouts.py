@@ -103,7 +103,10 @@ class Rollouts:
         """Open an episode, for a trainer that cannot be asked to play again. `score` and `end` follow."""
         if self.stopped:
             raise TooManyFaults(self.stopped)
-        episode = self.tools.open(problem.images, problem.functions)
+        functions, selection = problem.functions, problem.extra.get("tool_selection")
+        if selection is not None and len(selection):  # as in verl, names of other tools are passed over
+            functions = set(self.tools.targets if functions is None else functions) & set(selection)
+        episode = self.tools.open(problem.images, functions)
         return TrainingRollout(problem, episode, self.prompt, attempts)
 
     async def score(self, rollout: TrainingRollout) -> None:

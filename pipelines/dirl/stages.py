@@ -192,7 +192,12 @@ class Stages:
             "limits": recipe.limits,
             "concurrency": recipe.concurrency,
         }
-        config = {"pipeline": pipeline, "policy": policy, "data": data, "tracing": self._tracing(folder)}
+        config: Node = {
+            "pipeline": pipeline,
+            "policy": policy,
+            "data": data,
+            "tracing": self._tracing(folder),
+        }
         config["accept_changes"] = self._config.get("accept_changes")
         return OmegaConf.create(escape_interpolations(config | {"out": str(folder)}))
 

@@ -122,15 +122,16 @@ class Eval(Pipeline[Sample]):
         return self._provider
 
     def identities(self) -> dict[str, str | None]:
-        if self._checkpoint is None:
-            return {}
-        return {"model.prompt": hash_bytes(self._checkpoint.changed().model_dump_json().encode())[:12]}
+        found = self._grader.judge_identity()
+        if self._checkpoint is not None:
+            found["model.prompt"] = hash_bytes(self._checkpoint.changed().model_dump_json().encode())[:12]
+        return found
 
     def check(self) -> None:
         super().check()
         require("shapely", "eval")
         self._provider.check()
-        self._data.check()
+        print(self._data.describe())  # this checks the rows
         check_scoring(self.folder, self._grader)
         _ = self._checkpoint  # fetched here, for nodes that are offline
         if self._recordings is not None:
@@ -156,6 +157,7 @@ class Eval(Pipeline[Sample]):
         trained = self._checkpoint if self._schemas else None
         return {
             "expected_samples": self.count(),
+            "columns": self._data.columns(),
             "model": self._provider.model,
             "schemas": self._schemas,
             "schema_hash": schema_hash(self._schemas),

@@ -173,13 +173,12 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
     def _read(self, row: Mapping[str, Any], group: str, rollouts: Rollouts) -> Problem:
         try:
             phase, extra = _internals.current_phase(), row.get("extra_info") or {}
-            chosen = set(() if extra.get("tool_selection") is None else extra["tool_selection"])
             about = {"index": row.get("index"), "data_source": row.get("data_source")}
             problem = Problem(
                 read_prompt(row["raw_prompt"], depths=row.get("depth")),
                 step=phase.step,
                 group=group,
-                functions=chosen & set(rollouts.tools.targets) if chosen else None,
+                extra=extra,
                 about=about | ({"validation": True} if phase.is_validation else {}),
             )
             # Under another reward function, the records still get a score where the truth allows one.

@@ -20,8 +20,8 @@ class Stored:
         self._pids = [each["pid"] for pool in pools for each in (pool, *pool["replicas"])]
         self._cluster = get_state_from_address(ray.get_runtime_context().gcs_address)
         self._other_bytes, self._other_blocks = 0, set()
-        # Segments are used only once the first call has opened a shortcut.
-        wait_until(lambda: toolkit.painter.swatch([0, 0, 0]) and toolkit._links["painter"]._shortcut)
+        # Segments are used only once the first call has opened a local socket.
+        wait_until(lambda: toolkit.painter.swatch([0, 0, 0]) and toolkit._pools["painter"].transport.socket)
         gc.collect()
         if not alone:
             wait_until(lambda: not any(map(blocks, self._pids)))

@@ -142,6 +142,13 @@ async def test_only_the_listed_functions_are_shown_and_callable(toolkit):
         Rollouts.of(toolkit, ["painter.rde"])
 
 
+def test_a_rows_tool_selection_narrows_the_functions(toolkit):
+    selection = np.array(["adder.add", "reader.read", "web.search"])
+    rollouts = Rollouts.of(toolkit, ["painter.red", "adder.add"])
+    rollout = rollouts.begin(problem(extra={"tool_selection": selection}))
+    assert [schema["function"]["name"] for schema in rollout.schemas] == ["adder.add"]
+
+
 async def test_a_file_gives_its_own_words_and_settings(toolkit, tmp_path, caplog):
     path = write_tools(tmp_path / "tools.yaml", toolkit, limits={"max_turns": 1}, retries=5)
     path.write_text(path.read_text().replace("Store the red", "Keep the red"))
