@@ -43,3 +43,17 @@ async def test_too_long_a_prompt_and_a_missing_model_are_named(smolvlm, tmp_path
         await smolvlm.complete([Message("user", "word " * 9000)])
     with pytest.raises(ConfigError, match="absent"):
         await create_provider("local", model=str(tmp_path / "absent")).complete([Message("user", "Hi")])
+
+
+async def test_a_checkpoints_own_sampling_settings_are_not_inherited(smolvlm, monkeypatch):
+    ask = [Message("user", "Repeat this: red red red red red red red red")]
+    greedy = await smolvlm.complete(ask, max_tokens=6)
+    assert greedy.text != (await smolvlm.complete(ask, max_tokens=6, repetition_penalty=50.0)).text
+    for name, value in {"repetition_penalty": 50.0, "no_repeat_ngram_size": 1, "do_sample": True}.items():
+        monkeypatch.setattr(smolvlm._load().model.generation_config, name, value)
+    monkeypatch.setattr(smolvlm, "first_request", None)
+    assert (await smolvlm.complete(ask, max_tokens=6)).text == greedy.text
+    assert (
+        "Assistant:" in smolvlm.first_request["prompt"] and smolvlm.first_request["repetition_penalty"] == 1
+    )
+    assert len(smolvlm.identity()["weights"]) == 12

@@ -178,3 +178,5 @@ def test_a_real_model_completes_a_run_behind_transformers_serve(checkpoint, tmp_
     turns = [turn for record in run.records() for turn in record["turns"]]
     assert len(turns) == 2 and all(turn["text"] and turn["usage"]["input_tokens"] > 64 for turn in turns)
     assert set(psutil.Process().children(recursive=True)) <= before
+    assert json.loads(run.info()["request"]["extra_body"]["generation_config"])["repetition_penalty"] == 1
+    assert run.info()["identity"]["model.weights"]

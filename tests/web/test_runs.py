@@ -120,6 +120,15 @@ def test_two_runs_are_paired_and_a_fault_is_not_scored(ask):
     assert ask("/compare", a="outputs/grpo", b="outputs/grpo2")["pairs"] == 60
 
 
+def test_a_comparison_names_caveats_and_pairs_only_the_same_question(ask, own):
+    name, run, image = own
+    other = answered("q1", image)
+    append(run, [answered("q0", image), other | {"input": other["input"] | {"fingerprint": "another"}}])
+    (run.path / "summary.json").write_text('{"caveats": ["It changed."]}')
+    found = ask("/compare", a="outputs/before", b=name)
+    assert (found["pairs"], found["notes"]) == (1, [f"{name}: It changed."])
+
+
 def test_a_live_run_grows_and_is_rewritten(ask, own):
     name, run, image = own
     assert ask("/records", run=name)["records"] == 0

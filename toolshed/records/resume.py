@@ -103,7 +103,7 @@ def check_resume(
 
     reasons = {
         "accepted": found.details(),
-        "unverified": found.unknown,
+        "unverified": found.unknown if "identity" in saved else [],
         "first_release": ["identity"] if now["identity"] and "identity" not in saved else [],
     }
     caveats: list[Any] = [{"kind": kind, "details": details} for kind, details in reasons.items() if details]
