@@ -22,13 +22,13 @@ _UP = np.array([0.0, 0.0, 1.0])
 
 
 class Antipodal:
-    """Shoots rays into the guessed solid, and tries several hands on each good pair of contacts.
+    """Shoots rays into the guessed solid, and tries several gripper poses on each good pair of contacts.
 
     Args:
         gripper: Its shape.
         samples: The number of candidates.
         approach: The preferred direction in the camera frame, or None for straight down.
-        spread: Radians by which a hand may lean away from it.
+        spread: Radians by which the gripper may lean away from it.
     """
 
     def __init__(self, gripper: Gripper, samples: int, approach: Array | None, spread: float) -> None:
@@ -41,12 +41,12 @@ class Antipodal:
         holds = fits & (error < FRICTION_ANGLE)
         rejected = {"too_wide": np.count_nonzero(~fits), "slippery": np.count_nonzero(fits & ~holds)}
 
-        # Pairs that fell count once each, and the good ones share the rest of the samples.
+        # Each rejected pair of contacts uses up one sample. The good pairs share the other samples.
         good = np.flatnonzero(holds)
         pair = np.resize(good, self._samples - np.count_nonzero(~holds)) if len(good) else good
         middle, closing, width, error = middle[pair], closing[pair], width[pair], error[pair]
         ideal = -_UP if self._approach is None else self._approach @ view.to_camera[:3, :3]
-        plain = np.arange(len(pair)) < len(good)  # each pair's first hand neither leans nor sits off centre
+        plain = np.arange(len(pair)) < len(good)  # a pair's first pose is straight and centred
         lean = rng.uniform(-1, 1, len(pair)) * self._spread * (~plain & (rng.random(len(pair)) < 0.7))
         play = gripper.opening / 2 - width / 2 - _MARGIN
         offset = rng.uniform(-1, 1, len(pair)) * play * (~plain & (rng.random(len(pair)) < 0.5))
@@ -93,7 +93,7 @@ class Antipodal:
         normals = solid.normals(pool)
         walls_first = np.argsort(np.abs(normals[:, 2]) > 0.6, kind="stable")[:count]
         starts, closing = pool[walls_first], normals[walls_first]
-        closing[np.abs(closing[:, 2]) < np.sin(FRICTION_ANGLE), 2] = 0  # level fingers press nothing down
+        closing[np.abs(closing[:, 2]) < np.sin(FRICTION_ANGLE), 2] = 0  # close level where friction allows
         closing[~closing.any(axis=1)] = _UP
         closing = _unit(closing)
 
@@ -104,7 +104,8 @@ class Antipodal:
         entry = inside.argmax(axis=1)
         first_exit = ((index > entry[:, None]) & (~inside | (index == index[-1]))).argmax(axis=1)
         last_exit = index[-1] - inside[:, ::-1].argmax(axis=1) + 1
-        # Half of the rays that cross a hollow hold the near wall, and half hold the whole.
+        # Where a ray crosses a hollow object, such as a cup, half of the grasps pinch the near wall and
+        # half span the whole object.
         whole = inside.any(axis=1) & ~inside[:, -1] & (rng.random(count) < 0.5)
         ends = along[0] + step * (np.stack([entry, np.where(whole, last_exit, first_exit)]) - 0.5)
         near, far = starts - ends[..., None] * closing

@@ -1,4 +1,4 @@
-"""Candidate grasps, and the count of those that fell and why."""
+"""Candidate grasps, and the count of those that were rejected and why."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from toolshed.geometry import Array
 from toolshed.grasping.view import View
 
-#: Why a candidate can fall, from the most basic cause on, as a model is told.
+#: Why a candidate can be rejected, in the order of the checks and in the words of the tool's reply.
 REASONS = {
     "too_wide": "are wider than the gripper opens",
     "slippery": "have no two opposite faces to hold",
@@ -31,8 +31,8 @@ class Candidates:
     rejected: dict[str, int] = field(default_factory=dict)
 
     def keep(self, passed: Array, reason: str) -> None:
-        if fallen := int(np.count_nonzero(~passed)):
-            self.rejected[reason] = self.rejected.get(reason, 0) + fallen
+        if failed := int(np.count_nonzero(~passed)):
+            self.rejected[reason] = self.rejected.get(reason, 0) + failed
         self.poses, self.scores = self.poses[passed], self.scores[passed]
 
 

@@ -10,7 +10,7 @@ from toolshed.geometry import Array
 from toolshed.grasping.gripper import Gripper
 
 APPROACH_LENGTH = 0.15
-_PAIRS_AT_ONCE = 100_000  # of a pose and a point: few enough to stay in the processor's cache
+_PAIRS_AT_ONCE = 100_000  # (pose, point) pairs: few enough to stay in the CPU's cache
 
 
 def clearance(gripper: Gripper, poses: Array, points: Array, *, between: bool) -> Array:

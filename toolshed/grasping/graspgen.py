@@ -13,7 +13,7 @@ from toolshed.grasping.candidates import Candidates
 from toolshed.grasping.gripper import transform
 from toolshed.grasping.view import View
 
-#: About what it was trained on. Its own outlier filter would allocate the square of this.
+#: About as many points as GraspGen was trained on. Its outlier filter needs memory for their square.
 MAX_POINTS = 3500
 KEEP = 100
 

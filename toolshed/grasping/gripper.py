@@ -5,45 +5,32 @@ Its frame is GraspGen's: the origin is at the hand's base, +z is the approach an
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, fields
+from typing import Annotated
 
 import numpy as np
+from pydantic import BaseModel, Field
 
-from toolshed.errors import ConfigError, unknown
 from toolshed.geometry import Array
 
 #: Centre, left base, right base, left tip and right tip: the points that trained models expect.
-#: They are a fixed sign for a pose, wider than any real fingers.
+#: They only show a pose, so they are the same for every gripper, and wider than real fingers.
 KEY_POINTS: Array = np.array([[0, 0, 0], [0.08, 0, 0], [-0.08, 0, 0], [0.08, 0, 0.08], [-0.08, 0, 0.08]])
 
 
-@dataclass(frozen=True)
-class Gripper:
+_Metres = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Gripper(BaseModel, frozen=True, extra="forbid"):
     """A palm and two fingers, as boxes, in metres. The defaults are the Franka hand's main sizes."""
 
-    opening: float = 0.08  # between the open fingers
-    reach: float = 0.112  # from the origin to the finger tips
-    finger_length: float = 0.046  # from the palm to the tips
-    finger_width: float = 0.02  # along y
-    finger_thickness: float = 0.012  # along x
-    palm_length: float = 0.2  # along x
-    palm_width: float = 0.06  # along y
-    palm_height: float = 0.09  # along z
-
-    def __post_init__(self) -> None:
-        if not all(isinstance(size, int | float) and 0 < size < 1 for size in astuple(self)):
-            raise ConfigError(f"A gripper's sizes are metres, each between 0 and 1; got {self}.")
-
-    @classmethod
-    def from_settings(cls, sizes: Mapping[str, float] | None) -> Gripper:
-        names = [size.name for size in fields(cls)]
-        if not isinstance(sizes, Mapping | None):
-            raise ConfigError(f"gripper is {sizes!r}; give sizes in metres, out of {', '.join(names)}.")
-        for name in sizes or ():
-            if name not in names:
-                raise ConfigError(unknown("gripper size", name, names))
-        return cls(**(sizes or {}))
+    opening: _Metres = 0.08  # between the open fingers
+    reach: _Metres = 0.112  # from the origin to the finger tips
+    finger_length: _Metres = 0.046  # from the palm to the tips
+    finger_width: _Metres = 0.02  # along y
+    finger_thickness: _Metres = 0.012  # along x
+    palm_length: _Metres = 0.2  # along x
+    palm_width: _Metres = 0.06  # along y
+    palm_height: _Metres = 0.09  # along z
 
     @property
     def palm_front(self) -> float:

@@ -10,7 +10,7 @@ from toolshed.geometry import Array, PointCloud
 from toolshed.grasping import collision
 from toolshed.grasping.candidates import REASONS, Backend
 from toolshed.grasping.gripper import Gripper
-from toolshed.grasping.view import View, look, thin
+from toolshed.grasping.view import View, make_view, thin
 
 #: Below this confidence, the mask is suspected of showing only a part of the object.
 DOUBTFUL = 0.2
@@ -39,7 +39,7 @@ class Planner:
     widen: bool
 
     def plan(self, scene: PointCloud, chosen: PointCloud, mask: Array, seed: int) -> Plan:
-        view = look(scene, chosen, mask)
+        view = make_view(scene, chosen, mask)
         plan = self._plan(view, seed)
         if plan.confidence < DOUBTFUL and self.widen and (whole := view.widened()):
             second = self._plan(whole, seed, masked=view.target)
@@ -48,7 +48,7 @@ class Planner:
 
     def _plan(self, view: View, seed: int, masked: Array | None = None) -> Plan:
         found = self.backend.propose(view, np.random.default_rng(seed))
-        if masked is not None:  # what is joined may be a neighbour, so some of the mask must be held
+        if masked is not None:  # the added points may be a neighbour, so the grasp must hold masked ones
             low, high = collision.span(self.gripper, found.poses, thin(masked, 0.005)).T
             found.keep(low <= high, "off_mask")
         wanted = np.array([0, 0, -1]) if self.approach is None else self.approach @ view.to_camera[:3, :3]

@@ -19,7 +19,7 @@ USUAL_DOWN = np.array([0.0, 0.7, 0.3]) / np.hypot(0.7, 0.3)
 MAX_OBSTACLES = 8192
 _MAX_NEAR = 60_000
 _SURROUNDINGS = 0.3  # metres around the object in which the gripper could meet something
-_GRAIN = 0.005  # obstacles are thinned to one point in a cube of this side
+_VOXEL = 0.005  # obstacles are thinned to one point in a cube of this side
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class View:
 
     def obstacles(self) -> Array:
         """The other points, thinned out, and the unseen space under them. Of too many, the nearest."""
-        tops = thin(self.others, 2 * _GRAIN)
-        own = KDTree(thin(self.target, _GRAIN)).query(tops, distance_upper_bound=2 * _GRAIN)[0]
-        tops = tops[np.isinf(own)]  # under a stray point of the object lies only the object
+        tops = thin(self.others, 2 * _VOXEL)
+        own = KDTree(thin(self.target, _VOXEL)).query(tops, distance_upper_bound=2 * _VOXEL)[0]
+        tops = tops[np.isinf(own)]  # points beside the object's own are taken for stray points of it
         under = thin(
-            (tops[:, None] - np.arange(0.01, 0.1, 0.01)[:, None] * (0, 0, 1)).reshape(-1, 3), 2 * _GRAIN
+            (tops[:, None] - np.arange(0.01, 0.1, 0.01)[:, None] * (0, 0, 1)).reshape(-1, 3), 2 * _VOXEL
         )
-        unseen = (self.behind(under) > _GRAIN) & ((under[:, 2] > 0) | (not self.has_floor))
-        points = np.vstack([thin(self.others, _GRAIN), under[unseen]])
+        unseen = (self.behind(under) > _VOXEL) & ((under[:, 2] > 0) | (not self.has_floor))
+        points = np.vstack([thin(self.others, _VOXEL), under[unseen]])
         distances = np.linalg.norm(points - self.target.mean(axis=0), axis=1)
         return np.asarray(points[np.argsort(distances)[:MAX_OBSTACLES]])
 
@@ -76,21 +76,25 @@ class View:
         filled[own] = filled[rest] = True
         labels = ndimage.label(filled, np.ones((3, 3, 3)))[0]
         joined = near[np.isin(labels[rest], labels[own])]
-        return self._claiming(joined) if len(joined) > 0.1 * len(self.target) and not self.flat else None
+        return (
+            self._with_added_to_target(joined)
+            if len(joined) > 0.1 * len(self.target) and not self.flat
+            else None
+        )
 
-    def _claiming(self, rows: Array) -> View:
+    def _with_added_to_target(self, rows: Array) -> View:
         target = np.vstack([self.target, self.others[rows]])
         return replace(self, target=target, others=np.delete(self.others, rows, axis=0))
 
 
-def look(scene: PointCloud, chosen: PointCloud, mask: Array) -> View:
+def make_view(scene: PointCloud, chosen: PointCloud, mask: Array) -> View:
     """The view of a cloud, of which `chosen` are the points in the object's mask."""
     camera, pixels = camera_and_pixels(scene)
     points = np.asarray(scene)
     depth = np.full((camera.height, camera.width), np.nan, np.float32)
     depth.reshape(-1)[pixels] = points[:, 2]
     own = np.asarray(inliers(chosen, mask), dtype=np.float64)
-    plane = find_support(scene, own) or find_support(scene)  # a mask of a lid stands on nothing
+    plane = find_support(scene, own) or find_support(scene)  # a lid has no plane right under it
     if plane is not None and np.median(plane.height(own)) < -2 * plane.tolerance:
         plane = None
 
@@ -110,7 +114,7 @@ def look(scene: PointCloud, chosen: PointCloud, mask: Array) -> View:
     near = near[near[:, 2] > rough]
     others = near[sample_rows(len(near), _MAX_NEAR)].astype(np.float64)
     low_lying = np.flatnonzero(others[:, 2] < 2 * rough)
-    apart = max(_GRAIN, 4 * float(centre[2]) / camera.fx)
+    apart = max(_VOXEL, 4 * float(centre[2]) / camera.fx)
     lone = np.isinf(KDTree(others).query(others[low_lying], k=[5], distance_upper_bound=apart)[0][:, 0])
     others = np.delete(others, low_lying[lone], axis=0)
 
@@ -118,7 +122,7 @@ def look(scene: PointCloud, chosen: PointCloud, mask: Array) -> View:
     if raised.mean() < 0.1:
         return View(camera, depth, to_camera, True, target, others, flat=True)
     view = View(camera, depth, to_camera, plane is not None, target[raised], others)
-    return view._claiming(_rim(view, mask))
+    return view._with_added_to_target(_rim(view, mask))
 
 
 def _rim(view: View, mask: Array) -> Array:

@@ -63,7 +63,8 @@ def invoke(tool: BaseTool, method: str, arguments: Mapping[str, Any]) -> ToolRes
             raise
         log.warning("%s.%s raised", tool.get_name(), method, exc_info=True)
         result = ToolResult(text=f"{type(error).__name__}: {error}", outcome="tool_error")
-    # Tools often catch such an error and pass on its text. Code that a model wrote could print the same.
+    # Tools often catch a CUDA error and return its text, but the worker is broken all the same. The code
+    # executor, which sets `side_effects`, is left out: a model's code could print such text on purpose.
     if result.outcome == "tool_error" and result.side_effects is None and _REPORTED.search(str(result.text)):
         raise RuntimeError(result.text)
     tool.stat_counters["total_calls"] += 1

@@ -43,7 +43,7 @@ class MethodWording:
     def render(self, function: str, outcome: str, fields: Mapping[str, Any]) -> str:
         try:
             return self.replies[outcome].format_map(fields)
-        except (LookupError, TypeError, ValueError) as error:  # the operator's slip: never the model's
+        except (LookupError, TypeError, ValueError) as error:  # the template is wrong, not the call
             raise ToolFault(
                 f"The {outcome} template of {function} does not fit its result ({error!r}). Mend it in the "
                 "wording file."

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import BaseModel, Field
 
+from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, unknown
 from toolshed.geometry import Array
 from toolshed.geometry.cloud import camera_and_pixels
@@ -35,6 +37,13 @@ _ADVICE = {
     "object": "The object may be too large for this gripper.",
     "scene": "Move a neighbour away first, or check that the mask covers the whole object.",
 }
+
+
+class _Ranges(BaseModel, strict=True):
+    samples: int = Field(ge=1, le=MAX_SAMPLES)
+    seed: int = Field(ge=0, le=2**63)
+    max_approach_degrees: float = Field(ge=0, le=180)
+    clearance: float = Field(ge=0, le=0.1)
 
 
 class GraspGeneratorTool(BaseTool):
@@ -71,11 +80,9 @@ class GraspGeneratorTool(BaseTool):
         if backend not in _SAMPLES:
             raise ConfigError(unknown("grasp backend", backend, _SAMPLES))
         samples = _SAMPLES[backend] if samples is None else samples
-        _check_range("samples", samples, 1, MAX_SAMPLES, int)
-        _check_range("seed", seed, 0, 2**63, int)
-        _check_range("max_approach_degrees", max_approach_degrees, 0, 180, int | float)
-        _check_range("clearance", clearance, 0, 0.1, int | float)
-        direction, hand = _direction(approach), Gripper.from_settings(gripper)
+        numbers = {"samples": samples, "seed": seed, "max_approach_degrees": max_approach_degrees}
+        parse_settings(_Ranges, numbers | {"clearance": clearance}, "grasp_generator")
+        direction, hand = _direction(approach), parse_settings(Gripper, gripper, "gripper")
         angle = math.pi if direction is None and approach == "any" else math.radians(max_approach_degrees)
         source: Backend
         if backend == "antipodal":
@@ -165,7 +172,7 @@ class GraspGeneratorTool(BaseTool):
 def _advice(plan: Plan) -> str:
     if not plan.rejected:
         return _ADVICE["slippery"]
-    # The last check that felled a fair share was the one that the best candidates met.
+    # The checks run in order, so the best candidates failed the last one that rejected a tenth or more.
     return _ADVICE[[reason for reason, count in plan.rejected.items() if count >= plan.candidates / 10][-1]]
 
 
@@ -179,9 +186,3 @@ def _direction(approach: str | Sequence[float]) -> Array | None:
     if not direction.any():
         raise ConfigError("approach is [0, 0, 0]; give a direction, or `any`.")
     return np.asarray(direction / np.linalg.norm(direction))
-
-
-def _check_range(name: str, value: Any, low: float, high: float, kind: Any) -> None:
-    if not isinstance(value, kind) or not low <= value <= high:
-        wanted = "a whole number" if kind is int else "a number"
-        raise ConfigError(f"grasp_generator's {name} is {value!r}; set {wanted} from {low} to {high}.")

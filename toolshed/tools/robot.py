@@ -9,6 +9,7 @@ import numpy as np
 
 from toolshed._util.home import home
 from toolshed._util.operational import Operational
+from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall
 from toolshed.geometry import Array, valid_depth
 from toolshed.grasping.gripper import Gripper, transform
@@ -51,8 +52,10 @@ class RobotTool(RobotBase):
         super().__init__(**options)
         self._api = RobotApi(robot_api_url, token, read_timeout)
         self._has_workspace = workspace is not None
-        self._workspace = Workspace(_AROUND_CAMERA if workspace is None else workspace)
-        self._gripper = Gripper.from_settings(gripper)
+        self._workspace = parse_settings(
+            Workspace, _AROUND_CAMERA if workspace is None else workspace, "workspace"
+        )
+        self._gripper = parse_settings(Gripper, gripper, "gripper")
         self._motion_timeout = seconds("motion_timeout", motion_timeout)
         self._lock = MotionLock(home() / "locks", self._api.url, self._motion_timeout)
 

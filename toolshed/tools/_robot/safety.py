@@ -1,4 +1,4 @@
-"""What stands between a model's numbers and a moving arm."""
+"""Checks on a model's numbers before a robot moves: their form, the workspace, and one motion at a time."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import contextlib
 import fcntl
 import hashlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, field_validator, model_validator
 
-from toolshed.errors import BadCall, ConfigError, ToolFault, unknown
+from toolshed.errors import BadCall, ToolFault
 from toolshed.geometry import Array
 from toolshed.grasping.gripper import transform
 from toolshed.tools._robot.api import ReplyLost
@@ -53,38 +54,38 @@ def rigid_pose(name: str, value: Any) -> Array:
     return exact
 
 
-class Workspace:
+class Workspace(BaseModel, frozen=True, extra="forbid"):
     """A box, from `min` to `max` in metres. `camera_pose` is the camera's pose in the box's frame."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        if not isinstance(settings, Mapping):
-            raise ConfigError("Write the workspace as {min: [x, y, z], max: [x, y, z]}, in metres.")
-        keys = ("min", "max", "camera_pose")
-        for key in settings:
-            if key not in keys:
-                raise ConfigError(unknown("workspace key", key, keys))
+    min: tuple[FiniteFloat, FiniteFloat, FiniteFloat]
+    max: tuple[FiniteFloat, FiniteFloat, FiniteFloat]
+    camera_pose: Any = Field(default_factory=lambda: np.eye(4))
+
+    @field_validator("camera_pose")
+    @classmethod
+    def _rigid(cls, pose: Any) -> Array:
         try:
-            self._low, self._high = (
-                checks.numbers(f"workspace.{key}", settings.get(key), (3,), "[x, y, z] in metres")
-                for key in ("min", "max")
-            )
-            self._camera = rigid_pose("workspace.camera_pose", settings.get("camera_pose", np.eye(4)))
+            return rigid_pose("camera_pose", pose)
         except BadCall as error:
-            raise ConfigError(str(error)) from None
-        if np.any(self._low >= self._high):
-            raise ConfigError("workspace.min must be below workspace.max on each axis.")
+            raise ValueError(str(error)) from None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Workspace:
+        if np.greater_equal(self.min, self.max).any():
+            raise ValueError("min must be below max on each axis")
+        return self
 
     def check(self, what: str, point: Array) -> None:
         """Refuse a point, given in the camera frame, that lies outside."""
-        inside = transform(self._camera, point)
-        if not np.all((self._low <= inside) & (inside <= self._high)):
+        inside = transform(self.camera_pose, point)
+        if not np.all((inside >= self.min) & (inside <= self.max)):
             raise BadCall(
                 f"{what} would be at {_shown(inside)}, outside the robot's workspace, which runs from "
-                f"{_shown(self._low)} to {_shown(self._high)} m. Nothing moved. Choose a place within reach."
+                f"{_shown(self.min)} to {_shown(self.max)} m. Nothing moved. Choose a place within reach."
             )
 
 
-def _shown(point: Array) -> str:
+def _shown(point: Iterable[float]) -> str:
     return "(" + ", ".join(f"{number:.3g}" for number in point) + ")"
 
 
