@@ -1,5 +1,6 @@
-"""Values between the sandbox and its host: a JSON tree, then the raw bytes of its arrays and images.
+"""Values without pickle: a JSON tree, then the raw bytes of its arrays and images.
 
+The sandbox and HTTP send such messages, and `saved` keeps the same values in a folder.
 Nothing is pickled, and `decode` trusts nothing: it builds only the types listed here, and never more bytes
 than it was sent.
 """
@@ -21,8 +22,8 @@ import numpy as np
 from PIL import Image
 
 from toolshed.geometry import Camera, PointCloud
-from toolshed.sandbox.limits import MB
 
+MB = 2**20
 MAX_TREE = 8 * MB
 MAX_DATA = 256 * MB
 MAX_DEPTH = 32
@@ -33,7 +34,7 @@ _HEADER = struct.Struct("<QQ")
 _DTYPE = re.compile(r"[<>|][biufc]\d{1,2}")
 _MODES = ("1", "L", "LA", "I", "I;16", "F", "RGB", "RGBA", "CMYK", "HSV", "YCbCr")
 _DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
-_INFO_KEYS = ("camera", "depth", "focal_per_diagonal")
+IMAGE_INFO = ("camera", "depth", "focal_per_diagonal")
 
 Buffer = bytes | bytearray | memoryview
 
@@ -44,7 +45,7 @@ class WireError(ValueError):
 
 def encode(value: Any, other: Callable[[Any], Any] | None = None) -> list[Buffer]:
     """A message, as chunks to send in order. `other` replaces values of a type that cannot cross."""
-    encoder = _Encoder(other)
+    encoder = Encoder(other)
     tree = json.dumps(encoder.tree(value, 0), separators=(",", ":")).encode()
     size = sum(map(len, encoder.buffers))
     _check_sizes(len(tree), size)
@@ -53,7 +54,7 @@ def encode(value: Any, other: Callable[[Any], Any] | None = None) -> list[Buffer
 
 def decode(tree: Buffer, data: Buffer) -> Any:
     try:
-        return _Decoder(memoryview(data)).value(json.loads(bytes(tree)), 0)
+        return Decoder(memoryview(data)).value(json.loads(bytes(tree)), 0)
     except (WireError, MemoryError):
         raise
     except Exception as error:  # whatever the sender made NumPy, Pillow or json say
@@ -119,6 +120,9 @@ def _check_sizes(tree: int, data: int) -> None:
 
 
 class _Walk:
+    """The limits on one pass over a value."""
+
+    max_hashed: float = MAX_HASHED
     hashed = 0
 
     def descend(self, depth: int) -> int:
@@ -128,12 +132,12 @@ class _Walk:
 
     def count_keys(self, keys: Any) -> None:
         self.hashed += sum(not isinstance(key, str) for key in keys)
-        if self.hashed > MAX_HASHED:
+        if self.hashed > self.max_hashed:
             raise WireError(f"Sets and dicts may hold {MAX_HASHED:,} keys other than text; use a list.")
 
 
-class _Encoder(_Walk):
-    def __init__(self, other: Callable[[Any], Any] | None) -> None:
+class Encoder(_Walk):
+    def __init__(self, other: Callable[[Any], Any] | None = None) -> None:
         self.buffers: list[Buffer] = []
         self._other = other
         self._nodes = 0
@@ -146,16 +150,20 @@ class _Encoder(_Walk):
                 raise WireError("A whole number may have 4,200 digits at most.")
             return value
         depth = self.descend(depth)
-        if isinstance(value, list):
-            return [self.tree(item, depth) for item in value]
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "biufc":
-            return self.tree(value.tolist(), depth)
-        kind, parts = self._parts(value)
+        kind, parts = self.split(value)
         if kind == "other":
             return self.tree(parts[0], depth)
-        return {kind: [self.tree(part, depth) for part in parts]}
+        return self.node(kind, [self.tree(part, depth) for part in parts])
 
-    def _parts(self, value: Any) -> tuple[str, list[Any]]:
+    def node(self, kind: str, parts: list[Any]) -> Any:
+        return parts if kind == "list" else {kind: parts}
+
+    def split(self, value: Any) -> tuple[str, list[Any]]:
+        """A value's kind and the simpler values that it is made of. For `other`, that is its stand-in."""
+        if isinstance(value, list | tuple):
+            return "list" if isinstance(value, list) else "tuple", list(value)
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "biufc":
+            return "other", [value.tolist()]
         if isinstance(value, PointCloud) and value.camera is not None and value.pixels is not None:
             return "cloud", [np.asarray(value), value.camera, value.pixels]
         if isinstance(value, np.ndarray | np.generic):
@@ -165,13 +173,11 @@ class _Encoder(_Walk):
             if value.mode not in _MODES:
                 value = value.convert("RGBA" if value.has_transparency_data else "RGB")
             self.buffers.append(value.tobytes())
-            info = [value.info.get(key) for key in _INFO_KEYS]
+            info = [value.info.get(key) for key in IMAGE_INFO]
             return "image", [value.mode, *value.size, len(self.buffers[-1]), *info]
         if isinstance(value, bytes | bytearray):
             self.buffers.append(value)
             return "bytes", [len(value)]
-        if isinstance(value, tuple):
-            return "tuple", list(value)
         if isinstance(value, set | frozenset):
             self.count_keys(value)
             return "set" if isinstance(value, set) else "frozenset", list(value)
@@ -197,26 +203,30 @@ class _Encoder(_Walk):
         return "other", [self._other(value)]
 
 
-class _Decoder(_Walk):
+class Decoder(_Walk):
+    max_pixels: float = MAX_PIXELS
+
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        self._hollow = 0  # rows of empty arrays, which cost nothing to send and much to list
+        self._empty_rows = 0  # rows of empty arrays, which cost nothing to send and much to list
 
     def value(self, tree: Any, depth: int) -> Any:
         if not isinstance(tree, list | dict):
             return tree
         depth = self.descend(depth)
-        if isinstance(tree, list):
-            return [self.value(item, depth) for item in tree]
-        ((kind, parts),) = tree.items()
+        kind, parts = ("list", tree) if isinstance(tree, list) else self.node(tree)
         if kind == "image":  # its pixels come before those of the depth map that it carries
             return self._image(*parts, depth=depth)
         return self._build(kind, [self.value(part, depth) for part in parts])
 
+    def node(self, tree: dict[str, Any]) -> tuple[str, list[Any]]:
+        ((kind, parts),) = tree.items()
+        return kind, parts
+
     def _build(self, kind: str, parts: list[Any]) -> Any:
         match kind:
-            case "tuple":
-                return tuple(parts)
+            case "list" | "tuple":
+                return parts if kind == "list" else tuple(parts)
             case "set" | "frozenset":
                 self.count_keys(parts)
                 return set(parts) if kind == "set" else frozenset(parts)
@@ -233,7 +243,7 @@ class _Decoder(_Walk):
                 return complex(*parts)
             case "camera":
                 camera = Camera(*parts)
-                _expect(camera.width * camera.height <= MAX_PIXELS, "The camera has too many pixels.")
+                _expect(camera.width * camera.height <= self.max_pixels, "The camera has too many pixels.")
                 return camera
             case "cloud":
                 return _cloud(*parts)
@@ -250,8 +260,8 @@ class _Decoder(_Walk):
     def _array(self, dtype: str, *shape: int) -> np.ndarray[Any, Any]:
         _expect(bool(_DTYPE.fullmatch(dtype)), "Only arrays of numbers can cross.")
         _expect(len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape), "That is no shape.")
-        self._hollow += 0 if all(shape) else math.prod(filter(None, shape))
-        _expect(self._hollow <= MAX_PIXELS // 64, "The empty arrays are too wide.")
+        self._empty_rows += 0 if all(shape) else math.prod(filter(None, shape))
+        _expect(self._empty_rows <= MAX_PIXELS // 64, "The empty arrays are too wide.")
         flat = np.frombuffer(self._take(math.prod(shape) * np.dtype(dtype).itemsize), dtype)
         return np.require(flat.reshape(shape), requirements=["ALIGNED", "WRITEABLE"])
 
@@ -261,7 +271,7 @@ class _Decoder(_Walk):
         _expect(width * height <= 8 * size, "The image has more pixels than were sent.")
         pixels: Any = self._take(size)
         image = Image.frombytes(mode, (width, height), pixels)
-        for key, kind, tree in zip(_INFO_KEYS, (Camera, np.ndarray, float), info, strict=True):
+        for key, kind, tree in zip(IMAGE_INFO, (Camera, np.ndarray, float), info, strict=True):
             if isinstance(value := self.value(tree, depth), kind):
                 image.info[key] = value
         return image
