@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from toolshed.errors import BadCall, ToolFault
 from toolshed.sandbox.bridge import Bridge
-from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MODULES
 from toolshed.sandbox.session import CallFailed, Run, Session
 from toolshed.values import safe as wire
@@ -33,7 +32,7 @@ class CodeExecutor:
         auto_connect: Connect when the code first calls a tool. If False, call `get_toolkit` before that.
         sandbox: False runs the code with all of your files, environment and network.
         share: Files and folders that the code may read.
-        **limits: Fields of `toolshed.sandbox.limits.Limits`, such as `timeout` and `memory_mb`.
+        **limits: Fields of `toolshed.sandbox.limits.SandboxLimits`, such as `timeout` and `memory_mb`.
     """
 
     def __init__(
@@ -47,7 +46,7 @@ class CodeExecutor:
         **limits: Any,
     ) -> None:
         self.router_name, self.namespace, self.auto_connect = router_name, namespace, auto_connect
-        self._session = Session(Limits.parse(limits), sandbox, share)
+        self._session = Session(limits, sandbox, share)
         self._toolkit: ToolkitClient | None = None
         self._given: dict[str, Any] = {}
         self._unsent: dict[str, Any] = {}
@@ -84,7 +83,7 @@ class CodeExecutor:
         if run.error or not isinstance(run.value, dict):
             raise BadCall(f"The context cannot be copied out of the sandbox. {run.error}")
         presets = {name: importlib.import_module(module) for name, module in MODULES.items()}
-        stayed = {name: value for name, value in self._given.items() if _stays(value)}
+        stayed = {name: value for name, value in self._given.items() if _stays_outside(value)}
         return {"toolkit": self._toolkit, **presets, **run.value, **stayed}
 
     def reset_context(self) -> None:
@@ -164,13 +163,13 @@ class CodeExecutor:
         return self.get_toolkit()
 
 
-def _stays(value: Any) -> bool:
+def _stays_outside(value: Any) -> bool:
     return callable(value) or isinstance(value, ModuleType)
 
 
 def _as_request(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        "values": {name: value for name, value in given.items() if not _stays(value)},
+        "values": {name: value for name, value in given.items() if not _stays_outside(value)},
         "functions": [name for name, value in given.items() if callable(value)],
         "modules": {name: value.__name__ for name, value in given.items() if isinstance(value, ModuleType)},
     }

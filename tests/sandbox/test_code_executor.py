@@ -160,8 +160,8 @@ def test_shared_folders_are_readable_and_no_more(tmp_path):
     ("options", "said"),
     [
         ({"timeuot": 1}, "Did you mean 'timeout'"),
-        ({"timeout": 0}, "positive"),
-        ({"memory_mb": 10}, "at least"),
+        ({"timeout": 0}, "timeout=0: it should be greater than 0"),
+        ({"memory_mb": 10}, "greater than or equal to 384"),
         ({"sandbox": "no"}, "true or false"),
         ({"share": ["/no/such/folder"]}, "do not exist"),
     ],
@@ -231,8 +231,8 @@ def test_stored_variables_are_copied_in_when_the_code_names_them(tool):
 def test_junk_on_the_channel_is_the_codes_error(tool, message):
     code = f"""
         import os, pickle
-        from toolshed.sandbox import wire
-        toolkit._ask.__self__._channel.sendall({message})
+        from toolshed.values import safe as wire
+        toolkit._call_host.__self__._channel.sendall({message})
         time.sleep(30)
     """
     result = run(tool, code)

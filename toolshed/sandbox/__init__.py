@@ -2,13 +2,13 @@
 
 Outside: `session` drives one namespace, `launcher` starts the sandbox, `bridge` serves its tool calls.
 Inside: `server` forks a confined process per session, in which `interpreter` runs the code.
-Between: `wire`.
+Between them travel the messages of `toolshed.values.safe`.
 """
 
 
 def check() -> None:
     """Start a sandbox and stop it, or raise `StartError` with the cause and the fix."""
     from toolshed.sandbox.launcher import Sandbox
-    from toolshed.sandbox.limits import Limits
+    from toolshed.sandbox.limits import SandboxLimits
 
-    Sandbox(Limits()).close()
+    Sandbox(SandboxLimits()).close()

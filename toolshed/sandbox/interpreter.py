@@ -22,7 +22,6 @@ import numpy as np
 import numpy.random
 from PIL import ImageDraw  # noqa: F401  (imported once for all forks, as code often draws)
 
-from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MAX_FILES, MODULES
 from toolshed.values import safe as wire
 
@@ -34,45 +33,45 @@ class Stopped(BaseException):
     """The host has ended this call."""
 
 
-class _Name:
+class _Proxy:
     """`toolkit`, or one of its tools or methods."""
 
-    def __init__(self, ask: Callable[..., Any], *path: str) -> None:
-        self._ask, self._path = ask, path
+    def __init__(self, call_host: Callable[..., Any], *path: str) -> None:
+        self._call_host, self._path = call_host, path
 
-    def __getattr__(self, name: str) -> _Name:
+    def __getattr__(self, name: str) -> _Proxy:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _Name(self._ask, *self._path, name)
+        return _Proxy(self._call_host, *self._path, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._ask(self._path, *args, **kwargs)
+        return self._call_host(self._path, *args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<{'.'.join(self._path)}>"
 
 
 class Interpreter:
-    def __init__(self, channel: socket.socket, limits: Limits, confined: bool) -> None:
+    def __init__(self, channel: socket.socket, limits: types.SimpleNamespace, confined: bool) -> None:
         self._channel, self._reader = channel, wire.Reader(channel)
         self._limits, self._confined = limits, confined
         self._pid, self._runs = os.getpid(), 0
         self._interruptible = False
-        self._turn = threading.Lock()  # held by whoever may use the channel
+        self._channel_lock = threading.Lock()
         module = sys.modules["__main__"] = types.ModuleType("__main__")
-        self._presets: dict[str, Any] = {**_MODULES, "toolkit": _Name(self._ask, "toolkit")}
+        self._presets: dict[str, Any] = {**_MODULES, "toolkit": _Proxy(self._call_host, "toolkit")}
         self._names = vars(module)
         self._names.update(self._presets)
 
     def serve(self) -> None:
         signal.signal(signal.SIGINT, self._interrupt)
-        self._turn.acquire()
+        self._channel_lock.acquire()
         wire.send(self._channel, wire.encode({"ready": True}))
         while True:
             request = self._receive()
             self._names.update(request.get("values", {}))
             for name in request.get("functions", ()):
-                self._names[name] = functools.partial(self._ask, ("function", name))
+                self._names[name] = functools.partial(self._call_host, ("function", name))
             try:
                 for name, module in request.get("modules", {}).items():
                     self._names[name] = importlib.import_module(module)
@@ -86,7 +85,7 @@ class Interpreter:
     def _handle(self, request: dict[str, Any]) -> Any:
         if "code" not in request:
             return {name: _portable(value) for name, value in self._names.items() if self._own(name)}
-        self._turn.release()
+        self._channel_lock.release()
         try:
             try:
                 self._interruptible = True
@@ -94,7 +93,7 @@ class Interpreter:
             finally:
                 self._interruptible = False
         finally:  # apart, since the one interrupt of a run may also come inside the block above
-            self._turn.acquire()
+            self._channel_lock.acquire()
             for stream in (sys.stdout, sys.stderr):
                 getattr(stream, "flush", int)()
 
@@ -129,12 +128,12 @@ class Interpreter:
                 raise
         return self._names.get("result")
 
-    def _ask(self, path: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
+    def _call_host(self, path: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
         if os.getpid() != self._pid:
             raise RuntimeError("A child process cannot call tools; call them from the main one.")
         request = wire.encode({"call": path, "args": args, "kwargs": kwargs})
         main = threading.current_thread() is threading.main_thread()
-        with self._turn:
+        with self._channel_lock:
             if main:  # an interrupt now would leave half a message behind
                 self._interruptible = False
             try:
@@ -203,7 +202,7 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def serve(channel: socket.socket, limits: Limits, confined: bool) -> None:
+def serve(channel: socket.socket, limits: types.SimpleNamespace, confined: bool) -> None:
     """Answer the host's requests until it closes the channel."""
     np.random.seed()  # every fork would otherwise draw the same numbers
     site.setquit()

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy
 import PIL
 
-import toolshed
-from toolshed.sandbox.limits import MB, Limits
+from toolshed.sandbox.limits import SandboxLimits
+from toolshed.values.safe import MB
 
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib"),
@@ -25,6 +25,7 @@ _DEVICES = (Path("/dev/null"), Path("/dev/zero"), Path("/dev/urandom"))
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _ENVIRONMENT = _ONE_THREAD | {"MALLOC_ARENA_MAX": "1", "MPLBACKEND": "Agg"}
 _PYTHON = Path(sys.executable).resolve()
+_TOOLSHED = Path(__file__).resolve().parents[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,21 +34,21 @@ class Launch:
     environment: dict[str, str]
 
 
-def unconfined(control: int, limits: Limits) -> Launch:
-    path = [*map(os.path.abspath, sys.path), str(Path(toolshed.__file__).parent.parent)]
+def unconfined(control: int, limits: SandboxLimits) -> Launch:
+    path = [*map(os.path.abspath, sys.path), str(_TOOLSHED.parent)]
     boot = _boot(path, control, limits, confined=False)
     return Launch([sys.executable, "-u", "-c", boot], {**os.environ, **_ENVIRONMENT})
 
 
-def confined(control: int, limits: Limits, share: Sequence[Path], options: Sequence[str]) -> Launch:
+def confined(control: int, limits: SandboxLimits, share: Sequence[Path], options: Sequence[str]) -> Launch:
     """Bubblewrap with an allow-list of read-only folders. `options` are further flags for it."""
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise FileNotFoundError("bubblewrap (bwrap) is not installed")
     libraries = [Path(sys.base_prefix).resolve() / name for name in ("lib", "lib64")]
     sites = [Path(p).resolve() for p in sys.path if Path(p).name in ("site-packages", "dist-packages")]
-    packages = [Path(str(module.__file__)).parent.resolve() for module in (numpy, PIL, toolshed)]
-    loose = [package for package in packages if package.parent not in sites]  # not their neighbours
+    packages = [*(Path(module.__path__[0]).resolve() for module in (numpy, PIL)), _TOOLSHED]
+    loose = [package for package in packages if package.parent not in sites]  # shown without their siblings
     vendored = [libs for package in loose for libs in package.parent.glob("*.libs")]
     visible = [*map(Path, _SYSTEM), _PYTHON, *libraries, *sites, *loose, *vendored, *share]
 
@@ -81,10 +82,10 @@ def _inside(path: Path) -> str:
     return f"/host{path}" if path.is_relative_to("/tmp") else str(path)
 
 
-def _boot(path: list[str], control: int, limits: Limits, confined: bool) -> str:
+def _boot(path: list[str], control: int, limits: SandboxLimits, confined: bool) -> str:
     return (
         f"import sys; sys.path += {path!r}; from toolshed.sandbox.server import main; "
-        f"main({control}, {dataclasses.asdict(limits)!r}, {confined})"
+        f"main({control}, {limits.model_dump()!r}, {confined})"
     )
 
 

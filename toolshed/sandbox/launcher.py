@@ -15,10 +15,10 @@ from typing import IO, Any
 
 from toolshed.errors import StartError, ToolFault
 from toolshed.sandbox import jail
-from toolshed.sandbox.limits import Limits
+from toolshed.sandbox.limits import SandboxLimits
 from toolshed.sandbox.protocol import Command
 
-PATIENCE_S = 120  # for the server, which runs no code: only a machine in trouble takes this long
+SERVER_TIMEOUT_S = 120  # for the server, which runs no code: only a machine in trouble takes this long
 
 _REFUSAL = (
     "Code cannot run here, because no sandbox could be started: {cause}. A sandbox needs Linux with "
@@ -31,9 +31,9 @@ _REFUSAL = (
 class Sandbox:
     """The server process. It lives until `close`, garbage collection, or the end of this process."""
 
-    def __init__(self, limits: Limits, confined: bool = True, share: Sequence[Path] = ()) -> None:
+    def __init__(self, limits: SandboxLimits, confined: bool = True, share: Sequence[Path] = ()) -> None:
         self._control, theirs = socket.socketpair()
-        self._control.settimeout(PATIENCE_S)
+        self._control.settimeout(SERVER_TIMEOUT_S)
         self._owned: list[subprocess.Popen[bytes]] = []
         self._stop = weakref.finalize(self, _stop, self._control, self._owned, os.getpid())
         with tempfile.TemporaryFile() as log:
@@ -47,8 +47,8 @@ class Sandbox:
             except (OSError, ValueError, ToolFault) as error:
                 self.close()
                 log.seek(0)
-                said = log.read().decode(errors="replace").strip().splitlines()
-                cause = (said[-1] if said else str(error)).rstrip(".")
+                output = log.read().decode(errors="replace").strip().splitlines()
+                cause = (output[-1] if output else str(error)).rstrip(".")
                 text = _REFUSAL if confined else "The code's interpreter did not start: {cause}."
                 raise StartError(text.format(cause=cause)) from None
 
@@ -91,7 +91,9 @@ class Sandbox:
         self.close()
         return ToolFault(f"The sandbox does not answer ({error}).")
 
-    def _start_confined(self, control: int, limits: Limits, share: Sequence[Path], log: IO[bytes]) -> None:
+    def _start_confined(
+        self, control: int, limits: SandboxLimits, share: Sequence[Path], log: IO[bytes]
+    ) -> None:
         if os.getuid() != 0:
             self._spawn(jail.confined(control, limits, share, []), [control], log)
             return
@@ -103,11 +105,11 @@ class Sandbox:
                 options = ["--info-fd", str(descriptors[0]), "--userns-block-fd", str(descriptors[1])]
                 options += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
                 self._spawn(jail.confined(control, limits, share, options), [control, *descriptors], log)
-            info.settimeout(PATIENCE_S)
-            said = b""
-            while b"}" not in said and (piece := info.recv(4096)):
-                said += piece
-            pid = json.loads(said)["child-pid"]
+            info.settimeout(SERVER_TIMEOUT_S)
+            output = b""
+            while b"}" not in output and (piece := info.recv(4096)):
+                output += piece
+            pid = json.loads(output)["child-pid"]
             for name in ("uid_map", "gid_map"):
                 ranges = map(str.split, Path("/proc/self", name).read_text().splitlines())
                 Path(f"/proc/{pid}", name).write_text("".join(f"{i} {i} {n}\n" for i, _, n in ranges))

@@ -1,41 +1,22 @@
-"""What code may use."""
+"""What code may use. The sandbox's own processes get a plain copy, so that they need not import pydantic."""
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any, Self
+from typing import Annotated
 
-from toolshed.errors import ConfigError, unknown
+import pydantic
+from pydantic import Field
 
-MB = 2**20
-_LEAST_MEMORY_MB = 384  # the interpreter and NumPy alone map about 150 MB
+_Count = Annotated[int, Field(gt=0, lt=2**31)]
 
 
-@dataclasses.dataclass(frozen=True)
-class Limits:
+class SandboxLimits(pydantic.BaseModel, extra="forbid", frozen=True, strict=True):
     """The limits of one call. `memory_mb` and `tmp_mb` hold for as long as the namespace lives."""
 
-    timeout: float = 10.0  # seconds, not counting those spent in tools
-    memory_mb: int = 2048  # address space
-    tmp_mb: int = 64
-    max_output: int = 64 * 1024  # bytes of stdout and stderr together
-    max_tool_calls: int = 100
-    max_tasks: int = 16  # threads and processes together
+    timeout: float = Field(default=10.0, gt=0, lt=2**31)  # seconds, not counting those spent in tools
+    memory_mb: _Count = Field(default=2048, ge=384)  # address space; Python and NumPy take about 150 MB
+    tmp_mb: _Count = 64
+    max_output: _Count = 64 * 1024  # bytes of stdout and stderr together
+    max_tool_calls: _Count = 100
+    max_tasks: _Count = 16  # threads and processes together
     child_processes: bool = False  # each would get `memory_mb` of its own
-
-    @classmethod
-    def parse(cls, given: dict[str, Any]) -> Self:
-        defaults = dataclasses.asdict(cls())
-        for name, value in given.items():
-            if name not in defaults:
-                raise ConfigError(unknown("sandbox limit", name, defaults))
-            kind = type(defaults[name])
-            if kind is bool:
-                if not isinstance(value, bool):
-                    raise ConfigError(f"{name} must be true or false; got {value!r}.")
-            elif type(value) not in (kind, int) or not 0 < value < 2**31:
-                raise ConfigError(f"{name} must be a positive {kind.__name__}; got {value!r}.")
-        limits = cls(**given)
-        if limits.memory_mb < _LEAST_MEMORY_MB:
-            raise ConfigError(f"memory_mb must be at least {_LEAST_MEMORY_MB}, to leave room for NumPy.")
-        return limits

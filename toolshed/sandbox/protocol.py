@@ -1,4 +1,4 @@
-"""The words that the two sides of the sandbox share."""
+"""The constants that the two sides of the sandbox share."""
 
 from __future__ import annotations
 

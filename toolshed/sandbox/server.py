@@ -1,7 +1,7 @@
 """The first process of a sandbox. It imports NumPy once, then forks a confined interpreter on request.
 
 It never sees code or data, so a fork inherits nothing from an earlier one. As process 1 of its own
-namespace it is deaf to their signals, and its exit ends them all.
+namespace it cannot be signalled by them, and its exit ends them all.
 """
 
 from __future__ import annotations
@@ -18,19 +18,20 @@ import socket
 import sys
 import time
 import traceback
+from types import SimpleNamespace
 from typing import NoReturn
 
 from toolshed.sandbox import interpreter
-from toolshed.sandbox.limits import MB, Limits
 from toolshed.sandbox.protocol import MAX_FILES, Command
 from toolshed.sandbox.seccomp import Filter
+from toolshed.values.safe import MB
 
 _NOBODY = 65534
 _SIGNALS = {Command.PAUSE: signal.SIGSTOP, Command.RESUME: signal.SIGCONT, Command.INTERRUPT: signal.SIGINT}
 
 
 class Server:
-    def __init__(self, control: socket.socket, limits: Limits, confined: bool) -> None:
+    def __init__(self, control: socket.socket, limits: SimpleNamespace, confined: bool) -> None:
         self._control, self._limits = control, limits
         self._filter = Filter(limits.child_processes) if confined else None
         self._child = 0
@@ -61,7 +62,7 @@ class Server:
         elif command in _SIGNALS:
             self._signal(_SIGNALS[command])
         else:
-            self._end(patience=2 if command is Command.COLLECT else 0)
+            self._end(wait_s=2 if command is Command.COLLECT else 0)
         return True
 
     def _open(self, descriptors: list[int]) -> None:
@@ -105,9 +106,9 @@ class Server:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child, number)
 
-    def _end(self, patience: float) -> None:
+    def _end(self, wait_s: float) -> None:
         """Kill the interpreter and all that it started. Report its status if it had ended by itself."""
-        status, deadline = None, time.monotonic() + patience
+        status, deadline = None, time.monotonic() + wait_s
         while status is None and time.monotonic() < deadline:
             ended, code = os.waitpid(self._child, os.WNOHANG)
             if ended:
@@ -171,6 +172,6 @@ def main(control: int, limits: dict[str, object], confined: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if confined:
         _give_up_root()
-    server = Server(socket.socket(fileno=control), Limits.parse(limits), confined)
+    server = Server(socket.socket(fileno=control), SimpleNamespace(**limits), confined)
     gc.freeze()  # a fork then copies fewer pages
     server.serve()

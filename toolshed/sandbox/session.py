@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, ToolFault
-from toolshed.sandbox.launcher import PATIENCE_S, Sandbox
-from toolshed.sandbox.limits import Limits
+from toolshed.sandbox.launcher import SERVER_TIMEOUT_S, Sandbox
+from toolshed.sandbox.limits import SandboxLimits
 from toolshed.sandbox.protocol import MAX_FILES, Command
 from toolshed.values import safe as wire
 
@@ -55,7 +56,7 @@ class _Progress:
     fault: ToolFault | None = None
 
 
-class _Link:
+class _Peer:
     """The host's ends of an interpreter's channel, stdout and stderr."""
 
     def __init__(self, sandbox: Sandbox) -> None:
@@ -71,7 +72,7 @@ class _Link:
             for read, write in pipes:
                 os.set_blocking(read, False)
                 os.close(write)
-        self.channel.settimeout(PATIENCE_S)
+        self.channel.settimeout(SERVER_TIMEOUT_S)
 
     def close(self) -> None:
         self.channel.close()
@@ -82,20 +83,20 @@ class _Link:
 class Session:
     """A namespace that lasts until `reset`, or until its process has to be killed."""
 
-    def __init__(self, limits: Limits, sandbox: bool = True, share: Sequence[str] = ()) -> None:
+    def __init__(self, limits: Mapping[str, Any], sandbox: bool = True, share: Sequence[str] = ()) -> None:
         if not isinstance(sandbox, bool):
             raise ConfigError(f"sandbox must be true or false; got {sandbox!r}.")
-        self._limits, self._confined = limits, sandbox
+        self._limits, self._confined = parse_settings(SandboxLimits, limits, "sandbox"), sandbox
         self._share = [Path(p).expanduser().resolve() for p in ([share] if isinstance(share, str) else share)]
         if missing := [str(path) for path in self._share if not path.exists()]:
             raise ConfigError(f"share names paths that do not exist: {', '.join(missing)}.")
         self._sandbox: Sandbox | None = None
-        self._link: _Link | None = None
+        self._peer: _Peer | None = None
         self.lock = threading.RLock()  # for the owner to hold around a run
 
     @property
     def is_open(self) -> bool:
-        return self._link is not None
+        return self._peer is not None
 
     def start(self) -> Sandbox:
         """Start the sandbox unless it runs, or raise `StartError`."""
@@ -110,10 +111,10 @@ class Session:
         except wire.WireError as error:
             raise BadCall(f"The code and its variables cannot be sent to the sandbox. {error}") from None
         try:
-            link = self._link or self._open()
-            link.sandbox.send(Command.RESUME)
+            peer = self._peer or self._open()
+            peer.sandbox.send(Command.RESUME)
             progress = _Progress(time.monotonic() + self._limits.timeout, serve)
-            run = self._converse(link, message, progress)
+            run = self._execute(peer, message, progress)
         except BaseException:  # also Ctrl-C: leave nothing running
             self.close()
             raise
@@ -134,27 +135,27 @@ class Session:
             self._sandbox.close()
         self.reset()
 
-    def _open(self) -> _Link:
-        link = self._link = _Link(self.start())
+    def _open(self) -> _Peer:
+        peer = self._peer = _Peer(self.start())
         try:
-            while not link.reader.read():  # no code has run yet, so a failure is not the code's
+            while not peer.reader.read():  # no code has run yet, so a failure is not the code's
                 pass
         except (EOFError, OSError):
-            said = (link.streams[1].read(4096) or b"no message").decode(errors="replace")
-            raise ToolFault(f"The sandbox could not start an interpreter: {said}") from None
-        return link
+            message = (peer.streams[1].read(4096) or b"no message").decode(errors="replace")
+            raise ToolFault(f"The sandbox could not start an interpreter: {message}") from None
+        return peer
 
     def _end(self, command: Command) -> dict[str, Any]:
-        link, self._link = self._link, None
-        if link is None:
+        peer, self._peer = self._peer, None
+        if peer is None:
             return {}
-        with contextlib.closing(link):
-            return link.sandbox.end(command)
+        with contextlib.closing(peer):
+            return peer.sandbox.end(command)
 
-    def _converse(self, link: _Link, request: list[wire.Buffer], progress: _Progress) -> Run:
+    def _execute(self, peer: _Peer, request: list[wire.Buffer], progress: _Progress) -> Run:
         try:
-            self._send(link, request, progress)
-            done = self._wait(link, progress)
+            self._send(peer, request, progress)
+            done = self._wait(peer, progress)
         except TimeoutError:
             progress.halted = progress.halted or self._too_slow()
             self._end(Command.KILL)
@@ -163,41 +164,41 @@ class Session:
             self._end(Command.KILL)
             return Run(error=f"ValueError: The code sent something that cannot be accepted. {error}")
         except (EOFError, ConnectionError):
-            self._drain(link, progress)
+            self._drain(peer, progress)
             return Run(error=self._cause_of_death(self._end(Command.COLLECT)))
-        self._drain(link, progress)
-        link.sandbox.send(Command.PAUSE)  # its threads get no time between runs
+        self._drain(peer, progress)
+        peer.sandbox.send(Command.PAUSE)  # its threads get no time between runs
         if done.get("failed"):
             text = done["done"] if isinstance(done["done"], str) else ""
             return Run(error=text[:16_384].rstrip() or ("" if progress.halted else "The code was stopped."))
         return Run(done["done"])
 
-    def _wait(self, link: _Link, progress: _Progress) -> dict[str, Any]:
+    def _wait(self, peer: _Peer, progress: _Progress) -> dict[str, Any]:
         with selectors.DefaultSelector() as selector:
-            selector.register(link.channel, selectors.EVENT_READ)
-            for index, stream in enumerate(link.streams):
+            selector.register(peer.channel, selectors.EVENT_READ)
+            for index, stream in enumerate(peer.streams):
                 selector.register(stream, selectors.EVENT_READ, index)
             while True:
                 if time.monotonic() >= progress.deadline:
                     if progress.halted:
                         raise TimeoutError
-                    self._halt(link, progress, self._too_slow())
+                    self._halt(peer, progress, self._too_slow())
                 for key, _ in selector.select(progress.deadline - time.monotonic()):
-                    if key.fileobj is not link.channel:
-                        if self._read_output(link, key.data, progress) == b"":
+                    if key.fileobj is not peer.channel:
+                        if self._read_output(peer, key.data, progress) == b"":
                             selector.unregister(key.fileobj)
                         continue
-                    for message in link.reader.read():
+                    for message in peer.reader.read():
                         if isinstance(message, dict) and "done" in message:
                             return message
-                        self._send(link, self._answer(link, message, progress), progress)
+                        self._send(peer, self._answer(peer, message, progress), progress)
 
-    def _send(self, link: _Link, message: list[wire.Buffer], progress: _Progress) -> None:
+    def _send(self, peer: _Peer, message: list[wire.Buffer], progress: _Progress) -> None:
         for chunk in message:
-            link.channel.settimeout(max(progress.deadline - time.monotonic(), 0.05))
-            wire.send(link.channel, [chunk])
+            peer.channel.settimeout(max(progress.deadline - time.monotonic(), 0.05))
+            wire.send(peer.channel, [chunk])
 
-    def _answer(self, link: _Link, message: Any, progress: _Progress) -> list[wire.Buffer]:
+    def _answer(self, peer: _Peer, message: Any, progress: _Progress) -> list[wire.Buffer]:
         match message:
             case {"call": tuple(path), "args": tuple(args), "kwargs": dict(kwargs)} if all(
                 type(name) is str for name in (*path, *kwargs)
@@ -206,10 +207,10 @@ class Session:
             case _:
                 raise wire.WireError("It is neither a result nor a call.")
         if progress.calls > (most := self._limits.max_tool_calls):
-            self._halt(link, progress, f"RuntimeError: The code went past its limit of {most} tool calls.")
+            self._halt(peer, progress, f"RuntimeError: The code went past its limit of {most} tool calls.")
         if progress.halted:
             return wire.encode({"stop": True})
-        link.sandbox.send(Command.PAUSE)  # the clock stops, so its threads must too
+        peer.sandbox.send(Command.PAUSE)  # the clock stops, so its threads must too
         began = time.monotonic()
         try:
             return wire.encode({"value": progress.serve(path, args, kwargs)})
@@ -223,30 +224,32 @@ class Session:
         finally:
             now = time.monotonic()
             progress.deadline = now + _GRACE_S if progress.fault else progress.deadline + now - began
-            link.sandbox.send(Command.RESUME)
+            peer.sandbox.send(Command.RESUME)
 
-    def _read_output(self, link: _Link, index: int, progress: _Progress) -> bytes | None:
+    def _read_output(self, peer: _Peer, index: int, progress: _Progress) -> bytes | None:
         """Read what waits on stdout or stderr: None if nothing does, and b"" if it is closed."""
-        piece: bytes | None = link.streams[index].read(65536)
+        piece: bytes | None = peer.streams[index].read(65536)
         room = self._limits.max_output - sum(map(len, progress.output))
         progress.output[index].extend((piece or b"")[:room])
         if piece and len(piece) > room:
             most = self._limits.max_output
             self._halt(
-                link, progress, f"RuntimeError: The code went past its limit of {most:,} bytes of output."
+                peer,
+                progress,
+                f"RuntimeError: The code went past its limit of {most:,} bytes of output.",
             )
         return piece
 
-    def _drain(self, link: _Link, progress: _Progress) -> None:
+    def _drain(self, peer: _Peer, progress: _Progress) -> None:
         for index in (0, 1):
             for _ in range(16):  # a full pipe, but not the endless stream of a thread that is left
-                if not self._read_output(link, index, progress):
+                if not self._read_output(peer, index, progress):
                     break
 
-    def _halt(self, link: _Link, progress: _Progress, reason: str) -> None:
+    def _halt(self, peer: _Peer, progress: _Progress, reason: str) -> None:
         if not progress.halted:
             progress.halted, progress.deadline = reason, time.monotonic() + _GRACE_S
-            link.sandbox.send(Command.INTERRUPT)
+            peer.sandbox.send(Command.INTERRUPT)
 
     def _too_slow(self) -> str:
         return f"TimeoutError: The code went past its limit of {self._limits.timeout:g} s."

@@ -13,7 +13,6 @@ from PIL import Image
 from toolshed._util.operational import Operational
 from toolshed.errors import StartError, ToolFault
 from toolshed.sandbox.bridge import Bridge
-from toolshed.sandbox.limits import Limits
 from toolshed.sandbox.protocol import MODULES
 from toolshed.sandbox.session import Run, Session
 from toolshed.sdk.base import BaseTool, ExcludeBehavior, tool_method
@@ -38,7 +37,7 @@ class CodeExecutorTool(BaseTool):
         namespace: Its Ray namespace.
         sandbox: False runs the code with all of the worker's files, environment and network.
         share: Files and folders that the code may read.
-        **limits: Fields of `toolshed.sandbox.limits.Limits`, such as `timeout` and `memory_mb`.
+        **limits: Fields of `toolshed.sandbox.limits.SandboxLimits`, such as `timeout` and `memory_mb`.
     """
 
     def __init__(
@@ -59,7 +58,7 @@ class CodeExecutorTool(BaseTool):
         self.router_name = router_name or os.environ.get("TOOLSHED_ROUTER_NAME", "toolshed_router")
         self.namespace = namespace or os.environ.get("TOOLSHED_NAMESPACE", "toolshed")
         self._toolkit: ToolkitClient | None = None
-        self._session = Session(Limits.parse(limits), sandbox, share)
+        self._session = Session(limits, sandbox, share)
         self._session.start()
 
     def get_name(self) -> str:
