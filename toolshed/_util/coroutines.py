@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from toolshed._util.event_loop import background_loop
+from toolshed._util.event_loop import submit
 
 T = TypeVar("T")
 
@@ -44,4 +44,4 @@ def on_network_loop(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Fut
 
     It is not the pools' loop, so that encoding a request's images never holds up a tool call.
     """
-    return asyncio.run_coroutine_threadsafe(coroutine, background_loop("toolshed-providers"))
+    return submit(coroutine, "toolshed-providers")

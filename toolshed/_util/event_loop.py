@@ -41,9 +41,14 @@ def wait_for(future: concurrent.futures.Future[T]) -> T:
         future.cancel()
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def submit(coroutine: Coroutine[Any, Any, T], loop: str = "toolshed") -> concurrent.futures.Future[T]:
+    """Start a coroutine on the background loop of that name, from any thread."""
+    return asyncio.run_coroutine_threadsafe(coroutine, background_loop(loop))
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T], loop: str = "toolshed") -> T:
     """Run a coroutine from synchronous code, even where an event loop is running, as in a notebook."""
-    return wait_for(asyncio.run_coroutine_threadsafe(coroutine, background_loop()))
+    return wait_for(submit(coroutine, loop))
 
 
 def spawn(coroutine: Coroutine[Any, Any, None]) -> None:

@@ -8,11 +8,13 @@ import socket
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future, wait
 from typing import Any
 
 import ray
 
-from toolshed import __version__
+from toolshed._util.event_loop import run_blocking, submit
+from toolshed._version import __version__
 from toolshed.errors import StartError
 from toolshed.runtime.cluster import addresses
 from toolshed.runtime.cluster import connection as cluster
@@ -20,7 +22,7 @@ from toolshed.runtime.cluster.server_record import ServerRecord
 from toolshed.runtime.config import NAMESPACE, PROTOCOL, SERVER_VERSION
 from toolshed.runtime.registry import Listing, find_actor, look_up
 from toolshed.runtime.transport.base import Stopped, Transport, TransportError
-from toolshed.runtime.transport.gateway_client import Connection, GatewayTransport, Pending, Refused
+from toolshed.runtime.transport.gateway_client import Connection, GatewayTransport, Refused
 
 log = logging.getLogger(__name__)
 
@@ -72,24 +74,25 @@ class Attachment:
 
     @property
     def is_open(self) -> bool:
-        return self._connection is not None and not self._connection.lost
+        return self._connection is not None and self._connection.is_open
 
     def look_up(self) -> tuple[Listing, Mapping[str, Transport]]:
         """The toolkit's listing and its pools. It waits for a server that is queued or loading."""
         try:
-            listing = self._open(UNREACHABLE_S).request("listing").result()
+            listing = self._open(UNREACHABLE_S).submit("listing").result()
         except TransportError as error:
             raise StartError(
                 f"The server {self._record.name!r} went away while this process attached."
             ) from error
-        return listing, {tool: GatewayTransport(self._request, tool) for tool in listing.pools}
+        return listing, {tool: GatewayTransport(self._present, tool) for tool in listing.pools}
 
-    def _request(self, method: str, *args: Any) -> Pending:
+    def _present(self) -> Connection:
         if self._gone or self._connection is None:
-            return Pending().fail(Stopped(self._gone))
-        return self._connection.request(method, *args)
+            raise Stopped(self._gone)
+        return self._connection
 
-    def _reconnect(self) -> None:
+    def _reopen_when_closed(self, receiving: Future[None]) -> None:
+        wait([receiving])
         try:
             self._open(ready_timeout_s=None)
         except StartError as error:
@@ -101,7 +104,7 @@ class Attachment:
         with self._opening:
             started = not_ready_at = time.monotonic()
             logged = ""
-            while self._connection is None or self._connection.lost:
+            while self._connection is None or not self._connection.is_open:
                 health, now = self._record.health(), time.monotonic()
                 cause = health.detail
                 if health.state == "stopped":
@@ -114,8 +117,8 @@ class Attachment:
                     try:
                         self._connection, self._gone = self._connect(endpoint), ""
                         break
-                    except OSError as error:
-                        cause = f"{endpoint['host']}:{endpoint['port']}: {error}"
+                    except (OSError, EOFError) as error:
+                        cause = f"{endpoint['host']}:{endpoint['port']}: {error!r}"
                 if now - started > limit or (
                     ready_timeout_s is not None and now - not_ready_at > ready_timeout_s
                 ):
@@ -137,9 +140,15 @@ class Attachment:
                 f"The server {name!r} runs Toolshed {endpoint['version']}, and this is {SERVER_VERSION}. "
                 f"Use the server's version, or run `toolshed down {name}` and serve it again."
             )
+        loop = f"toolshed-server-{name}"  # one for each server, since a buffer may pass from one to another
         try:
-            return Connection(endpoint["host"], endpoint["port"], self._record.token(), self._reconnect)
+            connection = run_blocking(
+                Connection.open(endpoint["host"], endpoint["port"], self._record.token()), loop
+            )
         except Refused as error:
             raise StartError(
                 f"The server {name!r} refused the token in {self._record.token_path}."
             ) from error
+        receiving = submit(connection.receive_answers(), loop)
+        threading.Thread(target=self._reopen_when_closed, args=[receiving], daemon=True).start()
+        return connection

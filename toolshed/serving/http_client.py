@@ -11,14 +11,14 @@ import itertools
 import json
 import os
 import uuid
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiohttp
 from PIL.Image import Image
 
-from toolshed._util.event_loop import background_loop, wait_for
+from toolshed._util.event_loop import run_blocking, submit
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault, ToolshedError
 from toolshed.sdk.names import dotted
 from toolshed.sdk.spec import Schema
@@ -26,7 +26,7 @@ from toolshed.serving import http_protocol as protocol
 from toolshed.tool_result import CallInfo, ToolResult
 from toolshed.values import safe as wire
 
-T = TypeVar("T")
+_LOOP = "toolshed-http-client"  # connections cannot change event loops, so all of them live on one
 TOKEN_VARIABLE = "TOOLSHED_TOKEN"
 #: The waits before a request is sent again over a new connection.
 RESEND_AFTER_S = (0.0, 0.5, 2.0)
@@ -59,7 +59,7 @@ class RemoteToolkit:
 
     def describe(self) -> dict[str, Any]:
         """The server's `version`, `schemas`, `tools` and number of `open_episodes`."""
-        body = wait_for(_started(self._request("GET", "/tools")))
+        body = run_blocking(self._request("GET", "/tools"), _LOOP)
         with contextlib.suppress(ValueError):
             if isinstance(found := json.loads(body), dict) and "schemas" in found:
                 return found
@@ -79,7 +79,7 @@ class RemoteToolkit:
         concurrent.futures.wait(list(self._closing), timeout=5)
         session, self._session = self._session, None
         if session is not None:
-            wait_for(_started(session.close()))
+            run_blocking(session.close(), _LOOP)
 
     def _authorization(self) -> dict[str, str]:
         if not self._token and not self._token_file:
@@ -119,9 +119,9 @@ class RemoteToolkit:
             if status == 401 and headers != (renewed := self._authorization()):
                 self._headers = renewed  # the server was started again
             elif status != 202:
-                raise self._refusal(status, answer.decode(errors="replace")[:500])
+                raise self._error_for(status, answer.decode(errors="replace")[:500])
 
-    def _refusal(self, status: int, text: str) -> ToolshedError:
+    def _error_for(self, status: int, text: str) -> ToolshedError:
         if status == 401:
             source = self._token_file if not self._token else f"{TOKEN_VARIABLE} or the token argument"
             return ConfigError(f"{self.url} refused the token from {source}.")
@@ -129,12 +129,12 @@ class RemoteToolkit:
             return ConfigError(f"{self.url} is not a Toolshed server of this version.")
         return (InputError if status in (400, 413) else ToolFault)(f"{self.url} answered {status}: {text}")
 
-    def _forget(self, path: str) -> None:
+    def _delete_episode(self, path: str) -> None:
         async def delete() -> None:
             with contextlib.suppress(ToolshedError):  # then it expires
                 await self._request("DELETE", path)
 
-        self._closing.add(future := _started(delete()))
+        self._closing.add(future := submit(delete(), _LOOP))
         future.add_done_callback(self._closing.discard)
 
 
@@ -184,7 +184,7 @@ class RemoteEpisode:
     def close(self) -> None:
         """Have the server free the episode. This does not wait."""
         if not self._closed and self._sender is not None:
-            self._toolkit._forget(self._path)
+            self._toolkit._delete_episode(self._path)
         self._closed, self._images = True, []
 
     async def _send_all(self) -> None:
@@ -201,7 +201,7 @@ class RemoteEpisode:
                     if not reply.done():
                         reply.set_result(result)
         if self._closed:  # the first request may have been overtaken by the one that closes
-            self._toolkit._forget(self._path)
+            self._toolkit._delete_episode(self._path)
 
     async def _send(self, calls: list[tuple[str, str]]) -> list[ToolResult]:
         if self._closed:
@@ -215,7 +215,7 @@ class RemoteEpisode:
             raise InputError(f"The request is too large for {self._toolkit.url}. {error}") from None
         earlier, acting = self.had_side_effects, self._toolkit._description["side_effects"]
         self.had_side_effects |= any(dotted(name) in acting for name, _ in calls)
-        body = await asyncio.wrap_future(_started(self._toolkit._request("POST", self._path, body)))
+        body = await asyncio.wrap_future(submit(self._toolkit._request("POST", self._path, body), _LOOP))
         answer = await asyncio.to_thread(wire.loads, body)
         self.had_side_effects = earlier or answer["had_side_effects"]
         return [_result(reply) for reply in answer["replies"]]
@@ -228,8 +228,3 @@ def _result(reply: dict[str, Any]) -> ToolResult:
     )
     result.info = CallInfo(**{k: v for k, v in reply.get("info", {}).items() if k in CallInfo.__slots__})
     return result
-
-
-def _started(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-    """Connections cannot change loops, so all of them live on one."""
-    return asyncio.run_coroutine_threadsafe(work, background_loop("toolshed-http-client"))

@@ -19,27 +19,27 @@ import pydantic
 from aiohttp import web
 from PIL.Image import Image
 
-from toolshed import __version__
-from toolshed._util.event_loop import background_loop, wait_for
+from toolshed._util.event_loop import run_blocking
 from toolshed._util.files import plain
+from toolshed._version import __version__
 from toolshed.errors import ConfigError, StartError, ToolFault
 from toolshed.records import redact
 from toolshed.serving import http_protocol as protocol
 from toolshed.values import safe as wire
 
 if TYPE_CHECKING:
-    from toolshed import Episode, ToolkitClient
+    from toolshed.runtime.client import ToolkitClient
+    from toolshed.runtime.episode.episode import Episode
 
 log = logging.getLogger(__name__)
+_LOOP = "toolshed-http-server"
 
 
 class _Batch(pydantic.BaseModel, arbitrary_types_allowed=True, extra="forbid"):
     """Calls that start together. Number 0 opens the episode, and a repeated number gets the same answer."""
 
     number: int = pydantic.Field(ge=0)
-    calls: list[tuple[str, str]] = pydantic.Field(
-        max_length=protocol.MAX_CALLS
-    )  # name, and arguments as JSON
+    calls: list[tuple[str, str]] = pydantic.Field(max_length=protocol.MAX_CALLS)  # name, JSON arguments
     images: list[Image] = []
     allowed: list[str] | None = None
 
@@ -81,16 +81,15 @@ class EpisodeServer:
         self._toolkit, self._expiry_s = toolkit, expiry_s
         self._bearer = f"Bearer {token}".encode()
         self._episodes: dict[str, _Hosted] = {}
-        self._loop = background_loop("toolshed-http-server")
         try:
-            self._runner = wait_for(asyncio.run_coroutine_threadsafe(self._start(host, port), self._loop))
+            self._runner = run_blocking(self._start(host, port), _LOOP)
         except (OSError, OverflowError) as error:
             raise StartError(f"Cannot listen on {host}:{port}: {error}. Give another port.") from error
         shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         self.url = f"http://{shown}:{self._runner.addresses[0][1]}"
 
     def close(self) -> None:
-        wait_for(asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop))
+        run_blocking(self._runner.cleanup(), _LOOP)
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +98,7 @@ class EpisodeServer:
         self.close()
 
     async def _start(self, host: str, port: int) -> web.AppRunner:
-        app = web.Application(middlewares=[self._admit], client_max_size=protocol.MAX_BODY)
+        app = web.Application(middlewares=[self._authorize], client_max_size=protocol.MAX_BODY)
         app.cleanup_ctx.append(self._expiring)
         app.router.add_get(f"{protocol.PREFIX}/tools", self._describe)
         episode = protocol.PREFIX + "/episodes/{id:[0-9a-f]{32}}"
@@ -115,7 +114,7 @@ class EpisodeServer:
         return runner
 
     @web.middleware
-    async def _admit(
+    async def _authorize(
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         given = request.headers.get("Authorization", "").encode(errors="replace")
@@ -213,5 +212,5 @@ async def _reply(episode: Episode, name: str, arguments: str) -> dict[str, Any]:
     except Exception as error:
         log.exception("A call of %s failed in the server.", name[:200])
         return {"outcome": "fault", "text": f"{type(error).__name__}: {error}"}
-    said = {"outcome": result.outcome, "text": result.text, "images": images}
-    return said | {"variables": list(variables), "info": asdict(result.info)}
+    reply = {"outcome": result.outcome, "text": result.text, "images": images}
+    return reply | {"variables": list(variables), "info": asdict(result.info)}

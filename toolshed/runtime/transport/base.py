@@ -44,7 +44,7 @@ class Transport(ABC):
 
     @abstractmethod
     def call(self, method: str, *args: Any) -> Awaitable[Any]:
-        """Send a call at once, from any thread. Awaiting it gives the result or raises a `TransportError`.
+        """Send a call at once, from any event loop. It or its result may raise a `TransportError`.
 
         Calls must arrive in the order in which they were sent, and may be answered in any order.
         """

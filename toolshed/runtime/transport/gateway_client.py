@@ -1,58 +1,39 @@
-"""A client's connection to a gateway. One thread sends and one receives, so any thread or loop may use it."""
+"""A client's connection to a gateway. It runs on its own event loop, so any thread may use it."""
 
 from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import contextlib
 import hmac
-import itertools
 import os
-import queue
-import socket
-import threading
-from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import ray
 from cachetools import LRUCache
 
 from toolshed.errors import StartError
-from toolshed.runtime.transport import gateway_protocol as wire
+from toolshed.runtime.transport import gateway_protocol as protocol
 from toolshed.runtime.transport.base import ServerMoving, Transport, TransportError
 from toolshed.runtime.transport.refs import BufferLost, InlineRef, LostRef, OutOfBand, fetch
 from toolshed.values.trusted import hash_bytes
 
 #: Inputs stay on the server up to this size, so that an image is sent once and not with each call.
 UPLOADS_KEPT_BYTES = 256 * 2**20
-_MOVING = "The server is not up at the moment."
 
 
 class Refused(StartError):
     """The two ends do not know the same token."""
 
 
-class Pending(concurrent.futures.Future[Any]):
-    """A reply to wait for, with `result()` or `await`."""
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        return asyncio.wrap_future(self).__await__()
-
-    def fail(self, error: Exception) -> Pending:
-        with contextlib.suppress(concurrent.futures.InvalidStateError):  # it was cancelled
-            self.set_exception(error)
-        return self
-
-
 class GatewayTransport(Transport):
-    """Calls one pool of a named server. `request` is `Connection.request` of the present connection."""
+    """Calls one pool of a named server, over whichever connection is the present one."""
 
-    def __init__(self, request: Callable[..., Pending], tool: str) -> None:
-        self._request, self._tool = request, tool
+    def __init__(self, connection: Callable[[], Connection], tool: str) -> None:
+        self._connection, self._tool = connection, tool
 
-    def call(self, method: str, *args: Any) -> Pending:
-        return self._request("call", self._tool, method, args)
+    def call(self, method: str, *args: Any) -> Awaitable[Any]:
+        return asyncio.wrap_future(self._connection().submit("call_pool", self._tool, method, args))
 
 
 class GatewayRef:
@@ -64,12 +45,11 @@ class GatewayRef:
     def hex(self) -> str:
         return self._id
 
-    def load(self) -> bytes:
+    def load(self) -> Any:
         try:
-            data: bytes = self.connection.request("get", self).result()
+            return self.connection.submit("get", self).result()
         except TransportError as error:
             raise BufferLost(str(error)) from error
-        return data
 
     def __reduce__(self) -> tuple[Any, ...]:
         """On its way to a pool in this process's own Ray cluster, it takes its bytes along."""
@@ -79,77 +59,49 @@ class GatewayRef:
             return LostRef, (self._id,)
 
     def __del__(self) -> None:
-        self.connection.released.append(self.number)
+        self.connection.loop.call_soon_threadsafe(self.connection.notify, "release", self.number)
 
 
-class Connection:
-    """Raises `OSError` if nothing answers, or `Refused`. `on_lost` runs on the receiving thread."""
+class Connection(protocol.GatewayChannel):
+    closed_error = ServerMoving
 
-    def __init__(self, host: str, port: int, token: bytes, on_lost: Callable[[], None]) -> None:
-        self._socket = socket.create_connection((host, port), wire.HANDSHAKE_S)
-        self._reader = self._socket.makefile("rb")
-        try:
-            self._shake_hands(token)
-        except BaseException:
-            self._reader.close()
-            self._socket.close()
-            raise
-        self._socket.settimeout(None)
-        wire.tune(self._socket)
-        self.released: deque[int] = deque()
-        self.lost = False
-        self._lock = threading.Lock()
-        self._outbox: queue.SimpleQueue[wire.Request] = queue.SimpleQueue()
-        self._waiting: dict[int, Pending] = {}
-        self._numbers = itertools.count(1)
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__(reader, writer)
+        self.loop = asyncio.get_running_loop()
         self._uploads: LRUCache[str, GatewayRef] = LRUCache(
             UPLOADS_KEPT_BYTES, lambda ref: min(ref.size, UPLOADS_KEPT_BYTES)
         )
-        threading.Thread(target=self._send_all, name="toolshed-send", daemon=True).start()
-        threading.Thread(
-            target=self._receive_all, args=(on_lost,), name="toolshed-receive", daemon=True
-        ).start()
 
-    def request(self, method: str, *args: Any) -> Pending:
-        pending = Pending()
-        with self._lock:
-            if self.lost:
-                return pending.fail(ServerMoving(_MOVING))
-            number = next(self._numbers)
-            self._waiting[number] = pending
-        self._outbox.put(wire.Request(number, method, args))
-        return pending
+    @classmethod
+    async def open(cls, host: str, port: int, token: bytes) -> Connection:
+        """Raises `OSError` or `EOFError` if nothing answers, or `Refused`."""
+        async with asyncio.timeout(protocol.HANDSHAKE_S):
+            reader, writer = await asyncio.open_connection(host, port, limit=protocol.READ_BYTES)
+            try:
+                theirs, ours = (
+                    await reader.readexactly(protocol.NONCE_BYTES),
+                    os.urandom(protocol.NONCE_BYTES),
+                )
+                writer.write(ours + protocol.proof(token, b"client", theirs, ours))
+                given = await reader.readexactly(protocol.PROOF_BYTES)
+                if not hmac.compare_digest(given, protocol.proof(token, b"gateway", theirs, ours)):
+                    raise Refused("the token was refused")
+            except BaseException:
+                writer.close()
+                raise
+        return cls(reader, writer)
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+    def submit(self, method: str, *args: Any) -> concurrent.futures.Future[Any]:
+        """`call`, from another thread."""
 
-    def _shake_hands(self, token: bytes) -> None:
-        theirs, ours = self._read(wire.NONCE_BYTES), os.urandom(wire.NONCE_BYTES)
-        self._socket.sendall(ours + wire.proof(token, b"client", theirs, ours))
-        if not hmac.compare_digest(self._read(wire.PROOF_BYTES), wire.proof(token, b"gateway", theirs, ours)):
-            raise Refused("the token was refused")
+        async def call() -> Any:
+            return await self.call(method, *args)
 
-    def _read(self, size: int) -> bytes:
-        data = self._reader.read(size)
-        if len(data) < size:
-            raise ConnectionResetError("the server closed the connection")
-        return data
+        if not self.is_open:  # the caller may be this very loop, pickling a lost buffer for a new connection
+            raise ServerMoving("The server is not up at the moment.")
+        return asyncio.run_coroutine_threadsafe(call(), self.loop)
 
-    def _send_all(self) -> None:
-        try:
-            while not self.lost:
-                with contextlib.suppress(queue.Empty):
-                    self._socket.sendall(wire.dumps(self._outbox.get(timeout=1), self._name_ref))
-                if numbers := [self.released.popleft() for _ in range(len(self.released))]:
-                    self._socket.sendall(wire.dumps(wire.Request(None, "release", (numbers,))))
-        except OSError:
-            pass  # the receiver reports it
-        finally:
-            self.close()
-            self._uploads.clear()
-
-    def _name_ref(self, ref: Any) -> int | str | None:
+    def name_ref(self, ref: Any) -> int | str | None:
         """A buffer's number on the server, after uploading it if need be, or its id if it is lost."""
         if type(ref) not in (GatewayRef, InlineRef, LostRef, ray.ObjectRef):
             return None
@@ -161,31 +113,9 @@ class Connection:
             return str(ref.hex())
         key = hash_bytes(data)
         if (upload := self._uploads.get(key)) is None:
-            upload = self._uploads[key] = GatewayRef(self, -next(self._numbers), key, data.nbytes)
-            self._socket.sendall(wire.dumps(wire.Request(None, "put", (upload.number, OutOfBand(data)))))
+            upload = self._uploads[key] = GatewayRef(self, -1 - next(self._numbers), key, data.nbytes)
+            self.notify("put", upload.number, OutOfBand(data))
         return upload.number
 
-    def _receive_all(self, on_lost: Callable[[], None]) -> None:
-        try:
-            with contextlib.suppress(OSError):
-                while True:
-                    self._receive()
-        finally:
-            with self._lock:
-                self.lost = True
-            self.close()
-            self._reader.close()
-            self._socket.close()
-            while self._waiting:
-                self._waiting.popitem()[1].fail(ServerMoving(_MOVING))
-            on_lost()
-
-    def _receive(self) -> None:
-        (size,) = wire.LENGTH.unpack(self._read(wire.LENGTH.size))
-        response: wire.Response = wire.loads(self._read(size), lambda name: GatewayRef(self, *name))
-        pending = self._waiting.pop(response.number)
-        if response.error is not None:
-            pending.fail(response.error)
-        else:
-            with contextlib.suppress(concurrent.futures.InvalidStateError):  # it was cancelled
-                pending.set_result(response.result)
+    def find_ref(self, name: tuple[int, str]) -> GatewayRef:
+        return GatewayRef(self, *name)

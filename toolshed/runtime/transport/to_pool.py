@@ -15,7 +15,7 @@ from typing import Any
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.base import RayTransport, TransportError
-from toolshed.runtime.transport.local_socket import SocketClient, SocketServer
+from toolshed.runtime.transport.local_socket import LocalChannel, connect
 from toolshed.runtime.transport.messages import ExchangeRequest, ExchangeResponse, argument_refs, result_refs
 
 _TAKE_THROUGH_RAY = "the response has an object reference"
@@ -26,7 +26,7 @@ class PoolTransport(RayTransport):
 
     def __init__(self, actor: Any) -> None:
         super().__init__(actor)
-        self.socket: SocketClient | None = None
+        self.socket: LocalChannel | None = None
         self._should_connect = True
         self._numbers = itertools.count()
         self._open_on_ray = 0  # exchanges that one sent over the socket could overtake
@@ -35,7 +35,8 @@ class PoolTransport(RayTransport):
         if self.socket is not None and not self.socket.is_open:
             self.socket, self._should_connect = None, True
         if self.socket is not None:
-            return await self._exchange_locally(self.socket, request)
+            response: ExchangeResponse | None = await self._exchange_locally(self.socket, request)
+            return response
         self._open_on_ray += 1
         try:
             response = await super().exchange(request)
@@ -46,10 +47,7 @@ class PoolTransport(RayTransport):
             spawn(self._connect())
         return response
 
-    async def _exchange_locally(
-        self, socket: SocketClient, request: ExchangeRequest
-    ) -> ExchangeResponse | None:
-        response: ExchangeResponse | None
+    async def _exchange_locally(self, socket: LocalChannel, request: ExchangeRequest) -> Any:
         ticket = socket.address, next(self._numbers)
         if self._open_on_ray or not segments.are_all_segments(argument_refs(request.calls)):
             self._open_on_ray += 1
@@ -66,7 +64,7 @@ class PoolTransport(RayTransport):
 
     async def _connect(self) -> None:
         try:
-            self.socket = await SocketClient.open(lambda address: self.call("connect_socket", address))
+            self.socket = await LocalChannel.listen(lambda address: self.call("connect_socket", address))
         except TransportError:
             self._should_connect = True
         if self.socket is not None:
@@ -111,16 +109,16 @@ class PoolEndpoint(ABC):
     async def connect_socket(self, address: str) -> bool:
         """Serve a client over its socket too, and say whether that is within reach."""
 
-        async def serve(server: SocketServer) -> None:
+        async def serve() -> None:
             try:
-                await server.serve_concurrently(self)
+                await LocalChannel(*await asyncio.open_unix_connection(sock=connection)).serve(self)
             finally:
                 del self._held[address]
 
-        if server := SocketServer.connect(address):
+        if connection := connect(address):
             self._held[address] = {}
-            spawn(serve(server))
-        return server is not None
+            spawn(serve())
+        return connection is not None
 
     async def _exchange_on_socket(self, address: str, number: int, request: ExchangeRequest) -> Any:
         response = await self.exchange_local(address, number, request)

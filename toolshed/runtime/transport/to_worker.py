@@ -19,7 +19,7 @@ import ray
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.base import RayTransport, Stopped, TransportError, Unavailable, ray_result
-from toolshed.runtime.transport.local_socket import SocketClient, SocketServer
+from toolshed.runtime.transport.local_socket import LocalChannel, connect, serve_in_turn
 from toolshed.runtime.transport.messages import (
     Broken,
     Call,
@@ -40,13 +40,13 @@ class WorkerTransport(RayTransport):
 
     def __init__(self, actor: Any) -> None:
         super().__init__(actor)
-        self._socket: SocketClient | None = None
+        self._socket: LocalChannel | None = None
         self._serving: Any = None  # the worker's `serve_socket` call, while that runs
         self._expected: dict[str, int] = {}  # how many buffers each method last returned through Ray
 
     async def connect(self) -> None:
         """Open the socket, if the worker is on this machine."""
-        self._socket = await SocketClient.open(lambda address: self.call("connect_socket", address))
+        self._socket = await LocalChannel.listen(lambda address: self.call("connect_socket", address))
 
     def call(self, method: str, *args: Any) -> Awaitable[Any]:
         """Neither the arguments nor the result may have an object reference."""
@@ -73,7 +73,7 @@ class WorkerTransport(RayTransport):
     def _call_for_buffers(self, method: str, count: int, *args: Any) -> tuple[Awaitable[Any], list[Any]]:
         """Call through Ray a method that returns a result and then `count` buffers."""
         if self._socket is not None and self._serving is not None:
-            self._socket.pause_server()
+            self._socket.send(None)  # ends `serve_socket`, once it has answered the earlier calls
             self._serving = None
         if not count:
             return super().call(method, count, *args), []
@@ -116,7 +116,7 @@ class WorkerEndpoint(ABC):
     """
 
     def __init__(self) -> None:
-        self._server: SocketServer | None = None
+        self._connection: Any = None
         self._outgoing: dict[int, Buffer] = {}
         self._positions = itertools.count()
         self._segments: list[segments.Segment] = []  # kept open until the pool's next run or ping
@@ -147,12 +147,11 @@ class WorkerEndpoint(ABC):
         self._segments = []
 
     def connect_socket(self, address: str) -> bool:
-        self._server = SocketServer.connect(address)
-        return self._server is not None
+        self._connection = connect(address)
+        return self._connection is not None
 
     def serve_socket(self) -> None:
-        assert self._server is not None
-        self._server.serve_until_paused(self)
+        serve_in_turn(self._connection, self)
 
 
 async def _with_cause(result: Awaitable[Any], serving: Any) -> Any:
@@ -165,7 +164,7 @@ async def _with_cause(result: Awaitable[Any], serving: Any) -> Any:
         raise
 
 
-async def _close_on_failure(socket: SocketClient, serving: Any) -> None:
+async def _close_on_failure(socket: LocalChannel, serving: Any) -> None:
     """If `serve_socket` fails, nobody answers the socket."""
     try:
         await serving
