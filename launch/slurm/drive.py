@@ -13,6 +13,7 @@ import submitit
 
 from toolshed._util.files import write_json
 from toolshed.errors import StartError, ToolshedError
+from toolshed.runtime.cluster.ray_internals import free_resources
 
 from ..running.driver import run_tasks
 from ..running.server import host
@@ -34,14 +35,13 @@ def drive(submission: Submission, index: int) -> Outcome:
 
 def _await_nodes(submission: Submission, timeout: float) -> None:
     import ray
-    from ray._private.state import available_resources_per_node
 
     from toolshed.runtime.cluster.connection import connect
 
     connect(os.environ["RAY_ADDRESS"])
     job, deadline = submitit.JobEnvironment(), time.monotonic() + timeout
     while True:
-        free = available_resources_per_node()  # until a node has reported these, no tool is planned onto it
+        free = free_resources()  # until a node has reported these, no tool is planned onto it
         joined = {
             node["Labels"].get(RANK_LABEL)
             for node in ray.nodes()

@@ -7,13 +7,14 @@ import json
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
 
-from toolshed.runtime.cluster.head import QUIET_ENVIRONMENT, silence_ray
+from toolshed.runtime.cluster.ray_internals import QUIET_ENVIRONMENT, silence_ray, start_node
 
 from ..config.settings import Settings
 from ..running.logs import last_lines
@@ -56,12 +57,7 @@ class RayNode:
             **({"address": head} if head else {"port": 0, "include-dashboard": "false"}),
         }
         # Without --block, Ray's daemons would leave the job's process tree and survive scancel.
-        arguments = [
-            "start",
-            "--block",
-            "--log-color=false",
-            *([] if head else ["--head", "--disable-usage-stats"]),
-        ]
+        arguments = ["--block", "--log-color=false", *([] if head else ["--head", "--disable-usage-stats"])]
         arguments += [f"--{name}={value}" for name, value in flags.items() if value is not None]
         own = {"CUDA_VISIBLE_DEVICES": ",".join(cards)}
         self._process = start_module(__name__, arguments, {**environment, **QUIET_ENVIRONMENT, **own})
@@ -109,10 +105,5 @@ def _object_store_bytes(cpus: int) -> int | None:
 
 
 if __name__ == "__main__":
-    from ray.autoscaler._private.cli_logger import cli_logger
-    from ray.scripts.scripts import main
-
-    # Its banner would bury the job's log, and advises `ray stop`, which ends other jobs' clusters too.
-    vars(cli_logger).update(dict.fromkeys(("print", "success", "newline"), lambda *_, **__: None))
     silence_ray(also=("start_monitor", "start_ray_client_server"))
-    main()
+    start_node(sys.argv[1:])

@@ -268,7 +268,7 @@ def test_a_value_lost_with_its_node_is_made_again(programs, tmp_path):
     output = programs.run(
         """
         import ray.cluster_utils
-        from toolshed.runtime.cluster.head import silence_ray
+        from toolshed.runtime.cluster.ray_internals import silence_ray
 
         silence_ray()
         cluster = ray.cluster_utils.Cluster(True, True, {"num_cpus": 1, "include_dashboard": False})

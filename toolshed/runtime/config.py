@@ -8,8 +8,8 @@ from typing import Any
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from toolshed import __version__
 from toolshed._util.settings import parse_settings
+from toolshed._version import __version__
 from toolshed.errors import ConfigError
 from toolshed.tool_manifest import resolve_import_path
 

@@ -1,4 +1,4 @@
-"""Start, find and stop toolkits."""
+"""A toolkit's actors in the cluster: starting, finding and stopping them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import sysconfig
 import time
 import uuid
 import weakref
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,13 @@ import ray
 from ray import cloudpickle
 from ray.util.placement_group import PlacementGroup
 
-from toolshed.errors import ConfigError, StartError
+from toolshed.errors import StartError
 from toolshed.runtime.client import ToolkitClient
 from toolshed.runtime.cluster import addresses
 from toolshed.runtime.cluster import connection as cluster
 from toolshed.runtime.cluster.head import POOL_SUFFIX
-from toolshed.runtime.cluster.placement import near_caller, place
-from toolshed.runtime.config import NAMESPACE, PROTOCOL, ROUTER_NAME, ToolConfig, parse_tool_configs
-from toolshed.runtime.envs.environments import runtime_env
+from toolshed.runtime.cluster.placement import Placement
+from toolshed.runtime.config import NAMESPACE, PROTOCOL, ROUTER_NAME, ToolConfig
 from toolshed.runtime.pool.pool import Pool
 from toolshed.runtime.pool.worker import ToolSource
 from toolshed.runtime.registry import Listing, Registry, find_actor, look_up
@@ -32,101 +30,27 @@ from toolshed.runtime.transport.messages import Broken
 from toolshed.tool_manifest import get_tool_class
 from toolshed.values.trusted import encode
 
-_DASHBOARD = "/dashboard"  # after the toolkit's name
+DASHBOARD_SUFFIX = "/dashboard"  # of its actor's name
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
 class Toolkit(ToolkitClient):
     """The client that `start_toolkit` returns. Unless detached, the toolkit stops when this is collected."""
 
-    def __init__(self, router_name: str, namespace: str, parts: _Parts, detached: bool) -> None:
+    def __init__(self, router_name: str, namespace: str, deployment: Deployment, detached: bool) -> None:
         super().__init__(router_name, namespace)
-        self._parts = parts
+        self._deployment = deployment
         if not detached:
-            weakref.finalize(self, parts.stop)
+            weakref.finalize(self, deployment.stop)
 
     def shutdown(self) -> None:
-        self._parts.stop()
+        self._deployment.stop()
 
     def __enter__(self) -> Toolkit:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.shutdown()
-
-
-def start_toolkit(
-    tool_configs: Mapping[str, Any],
-    router_name: str = ROUTER_NAME,
-    namespace: str = NAMESPACE,
-    ray_address: str | None = None,
-    detached: bool = False,
-    dashboard: bool = False,
-    dashboard_port: int = 7001,
-    placement_group: PlacementGroup | None = None,
-    placement_group_size: int | str | None = None,
-    *,
-    cache_dir: str | os.PathLike[str] | None = None,
-) -> Toolkit:
-    """Start a pool for each tool, and return once all have loaded.
-
-    Args:
-        tool_configs: Each tool's name and settings.
-        router_name: The name that other processes find the toolkit by.
-        namespace: The Ray namespace of that name.
-        ray_address: The cluster to use. None joins one on this machine or starts a private one, and
-            `local` always starts one. It is ignored when this process is connected already.
-        detached: Keep the toolkit up after this process ends, until `shutdown_toolkit`.
-        dashboard: Serve the web app for as long as the toolkit runs, and print its link.
-        dashboard_port: The app's port on loopback; 0 picks a free one.
-        placement_group: A placement group of your own to run the workers in.
-        placement_group_size: A number of GPUs to reserve on one node, or `auto` for what the tools need.
-        cache_dir: A disk cache for the tools that name none of their own.
-    """
-    configs = parse_tool_configs(tool_configs)
-    if not configs:
-        raise ConfigError("The tool set is empty. Name at least one tool, such as {'calculator': {}}.")
-    environments = {name: runtime_env(name, config) for name, config in configs.items()}
-    address = cluster.connect(ray_address)
-    if find_actor(router_name, namespace) is not None:
-        raise StartError(
-            f"A toolkit named {router_name!r} already runs in namespace {namespace!r}. Use it with "
-            "get_toolkit, stop it with shutdown_toolkit, or choose another router_name."
-        )
-    app = None
-    if dashboard:
-        from toolshed.web.dashboard.host import DashboardPlan
-
-        app = DashboardPlan(dashboard_port)
-    placement = place(configs, placement_group, placement_group_size, detached)
-    parts = _Parts(router_name, namespace, placement.group)
-    shared = {"namespace": namespace, "num_cpus": 0, "max_restarts": -1, **near_caller()}
-    shared |= {"lifetime": "detached" if detached else None, "enable_task_events": False}
-    names = {name: f"{router_name}/{name}/{uuid.uuid4().hex[:8]}{POOL_SUFFIX}" for name in configs}
-    try:
-        for name, config in configs.items():
-            variables = {"TOOLSHED_ROUTER_NAME": router_name, "TOOLSHED_NAMESPACE": namespace}
-            if not any(options["num_gpus"] for options, _ in placement.replicas[name]):
-                variables["CUDA_VISIBLE_DEVICES"] = ""
-            if placement.plan.shares_cpus:
-                variables["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would take other tools' cores
-            slots = [
-                options | {"runtime_env": _with_variables(environments[name], variables, threads)}
-                for options, threads in placement.replicas[name]
-            ]
-            # Each waiting client takes one of the pool's concurrent calls.
-            pool = ray.remote(Pool).options(name=names[name], max_concurrency=100_000, **shared)
-            parts.pools[name] = pool.remote(router_name, _tool_source(name, config, cache_dir), config, slots)
-        registry = ray.remote(Registry).options(name=router_name, **shared)
-        parts.registry = registry.remote(Listing(names, configs, placement.group, PROTOCOL))
-        addresses.remember(router_name, namespace, address)
-        _await_loading(parts.pools, configs)
-        if app is not None:
-            parts.dashboard = app.start(router_name, namespace, shared | {"name": router_name + _DASHBOARD})
-        return Toolkit(router_name, namespace, parts, detached)
-    except BaseException:
-        parts.stop()
-        raise
 
 
 def get_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE) -> ToolkitClient:
@@ -142,15 +66,15 @@ def shutdown_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE)
         listing, pools = look_up(router_name, namespace)
     except StartError:
         return False
-    parts = _Parts(router_name, namespace, listing.group)
-    parts.pools = {name: pool.actor for name, pool in pools.items()}
-    parts.registry = find_actor(router_name, namespace)
-    parts.dashboard = find_actor(router_name + _DASHBOARD, namespace)
-    parts.stop()
+    deployment = Deployment(router_name, namespace, listing.group)
+    deployment.pools = {name: pool.actor for name, pool in pools.items()}
+    deployment.registry = find_actor(router_name, namespace)
+    deployment.dashboard = find_actor(router_name + DASHBOARD_SUFFIX, namespace)
+    deployment.stop()
     return True
 
 
-class _Parts:
+class Deployment:
     """All that a toolkit has in the cluster."""
 
     def __init__(self, router_name: str, namespace: str, group: PlacementGroup | None) -> None:
@@ -160,6 +84,35 @@ class _Parts:
         self.pools: dict[str, Any] = {}
         self.registry: Any = None
         self.dashboard: Any = None
+
+    def start(
+        self,
+        configs: dict[str, ToolConfig],
+        environments: dict[str, dict[str, Any]],
+        placement: Placement,
+        options: dict[str, Any],
+        cache_dir: str | os.PathLike[str] | None,
+    ) -> None:
+        """Start the pools and the registry with Ray's `options`, and wait until every tool has loaded."""
+        router_name, namespace = self._name
+        names = {name: f"{router_name}/{name}/{uuid.uuid4().hex[:8]}{POOL_SUFFIX}" for name in configs}
+        for name, config in configs.items():
+            variables = {"TOOLSHED_ROUTER_NAME": router_name, "TOOLSHED_NAMESPACE": namespace}
+            if not any(own["num_gpus"] for own, _ in placement.replicas[name]):
+                variables["CUDA_VISIBLE_DEVICES"] = ""
+            if placement.plan.shares_cpus:
+                variables["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would take other tools' cores
+            slots = [
+                own | {"runtime_env": _with_variables(environments[name], variables, threads)}
+                for own, threads in placement.replicas[name]
+            ]
+            # Each waiting client takes one of the pool's concurrent calls.
+            pool = ray.remote(Pool).options(name=names[name], max_concurrency=100_000, **options)
+            self.pools[name] = pool.remote(router_name, _tool_source(name, config, cache_dir), config, slots)
+        registry = ray.remote(Registry).options(name=router_name, **options)
+        self.registry = registry.remote(Listing(names, configs, placement.group, PROTOCOL))
+        addresses.remember(router_name, namespace, cluster.connect())
+        _await_loading(self.pools, configs)
 
     def stop(self) -> None:
         pools, self.pools = list(self.pools.values()), {}
@@ -226,3 +179,11 @@ def _await_loading(pools: dict[str, Any], configs: dict[str, ToolConfig]) -> Non
             lacks_module = "ModuleNotFoundError" in loaded.cause or "MissingExtra" in loaded.cause
             needs_one = configs[name].env_recipe and lacks_module
             raise StartError(f"The tool {name!r} did not load.\n{loaded.cause}{hint if needs_one else ''}")
+
+
+def __getattr__(name: str) -> Any:
+    if name != "start_toolkit":
+        raise AttributeError(name)
+    from toolshed.start import start_toolkit
+
+    return start_toolkit

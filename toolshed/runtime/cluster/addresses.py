@@ -6,6 +6,7 @@ import contextlib
 import os
 import secrets
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -63,25 +64,28 @@ def local_toolkits() -> list[tuple[str, str]]:
 def local_clusters() -> list[str]:
     """The clusters that this user has a node of on this machine, newest first. It sends no packet."""
     found = []
-    for process in psutil.process_iter(["name"]):
+    for process, address in _nodes():
         with contextlib.suppress(psutil.Error, OSError):
-            if _is_lasting_node(process) and _is_ours(process):
-                flags = dict(flag.split("=", 1) for flag in process.cmdline() if "=" in flag)
-                if "--gcs-address" in flags:
-                    found.append((process.create_time(), flags["--gcs-address"]))
+            if _is_ours(process):
+                found.append((process.create_time(), address))
     return list(dict.fromkeys(address for _, address in sorted(found, reverse=True)))
 
 
 def has_node_of(address: str) -> bool:
     """Whether this machine runs a node of that cluster, under whichever name its head was given."""
     host, _, port = address.rpartition(":")
+    others = (other.rpartition(":") for _, other in _nodes())
+    return any(its_port == port and _same_host(host, its_host) for its_host, _, its_port in others)
+
+
+def _nodes() -> Iterator[tuple[psutil.Process, str]]:
+    """This machine's Ray nodes, other than guests, and their clusters' addresses."""
     for process in psutil.process_iter(["name"]):
-        with contextlib.suppress(psutil.Error):
-            for flag in process.cmdline() if _is_lasting_node(process) else []:
-                other, _, its_port = flag.removeprefix("--gcs-address=").rpartition(":")
-                if flag.startswith("--gcs-address=") and its_port == port and _same_host(host, other):
-                    return True
-    return False
+        with contextlib.suppress(psutil.Error, OSError):
+            flags = process.cmdline() if process.info["name"] == "raylet" else []
+            for flag in flags:
+                if flag.startswith("--gcs-address=") and f"/{GUEST_PREFIX}" not in " ".join(flags):
+                    yield process, flag.partition("=")[2]
 
 
 def _same_host(one: str, other: str) -> bool:
@@ -95,10 +99,6 @@ def _same_host(one: str, other: str) -> bool:
         return {"here" if ip in own or ip.startswith("127.") else ip for ip in found}
 
     return one == other or bool(resolved(one) & resolved(other))
-
-
-def _is_lasting_node(process: psutil.Process) -> bool:
-    return process.info["name"] == "raylet" and f"/{GUEST_PREFIX}" not in " ".join(process.cmdline())
 
 
 def _is_ours(process: psutil.Process) -> bool:

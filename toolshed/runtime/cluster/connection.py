@@ -12,14 +12,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-from typing import Any
 
 import ray
-from ray._private import ray_constants
 
 from toolshed.errors import StartError
+from toolshed.runtime.cluster import ray_internals
 from toolshed.runtime.cluster.addresses import has_node_of, local_clusters
-from toolshed.runtime.cluster.head import QUIET_ENVIRONMENT
+from toolshed.runtime.cluster.head import hosts_a_toolkit
 
 _START_S = 180.0
 _STOP_S = 5.0
@@ -37,6 +36,7 @@ def connect(address: str | None = None, *, may_start: bool = True) -> str:
     """
     with _lock:
         if not ray.is_initialized():
+            ray_internals.check_ray()
             _join(_choose(address, may_start))
         return str(ray.get_runtime_context().gcs_address)
 
@@ -63,15 +63,12 @@ def _require_reachable(address: str) -> None:
 
 
 def _join(address: str) -> None:
-    if address.startswith("127.") and address in local_clusters():
-        ray_constants.ENABLE_RAY_CLUSTER = False  # or Ray swaps loopback for the machine's outside address
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    options: dict[str, Any] = {}
+    loopback, temp_dir = address.startswith("127.") and address in local_clusters(), None
     if "://" not in address and not has_node_of(address):  # Ray would wait for a node on this host
         _require_reachable(address)
-        options["_temp_dir"] = _start_node(address)
+        temp_dir = _start_node(address)
     try:
-        ray.init(address, logging_level=logging.WARNING, **options)
+        ray_internals.init(address, loopback=loopback, temp_dir=temp_dir, logging_level=logging.WARNING)
     except (ConnectionError, ray.exceptions.RayError) as error:
         raise StartError(f"Cannot join the Ray cluster at {address}: {error}") from error
 
@@ -84,7 +81,7 @@ def _start_node(*joining: str) -> str:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
-            env=os.environ | QUIET_ENVIRONMENT,
+            env=os.environ | ray_internals.QUIET_ENVIRONMENT,
             start_new_session=True,  # Ctrl-C is for the program, which then stops the cluster in order
             text=True,
         )
@@ -101,8 +98,6 @@ def _start_node(*joining: str) -> str:
 
 def _release(head: subprocess.Popen[str], is_private: bool) -> None:
     """Let the private cluster go, and wait for it unless a toolkit keeps it up."""
-    from toolshed.runtime.cluster.head import hosts_a_toolkit
-
     stays = is_private and ray.is_initialized() and head.poll() is None and hosts_a_toolkit()
     ray.shutdown()
     assert head.stdin is not None

@@ -12,11 +12,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import ray
-from ray._private.state import available_resources_per_node
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from toolshed.errors import ConfigError
+from toolshed.runtime.cluster import ray_internals
 from toolshed.runtime.cluster.planner import Card, Node, Plan, Slot, plan
 from toolshed.runtime.config import ToolConfig
 
@@ -74,7 +74,7 @@ def place(
     return Placement(replicas, own, layout)
 
 
-def near_caller() -> dict[str, Any]:
+def on_callers_node() -> dict[str, Any]:
     """Ray's options for a pool or the registry: on this node, if it may host tools."""
     context = ray.get_runtime_context()
     labels: dict[str, Any] = context.get_node_labels()
@@ -84,11 +84,8 @@ def near_caller() -> dict[str, Any]:
 
 
 def _prefer(node_id: str) -> dict[str, Any]:
-    strategy = NodeAffinitySchedulingStrategy(node_id, soft=True, _spill_on_unavailable=True)
-    return {
-        "scheduling_strategy": strategy,
-        "memory": 1,
-    }  # Ray places an actor that asks for nothing at random
+    # Ray places an actor that asks for no resource at random, hence the one byte.
+    return {"scheduling_strategy": ray_internals.prefer_node(node_id), "memory": 1}
 
 
 def _rounded(share: float) -> float:
@@ -141,7 +138,7 @@ def _plan_on_cluster(
     memory = {key: _gpu_memory(machine) if uses_gpus else None for key, machine in hosts.items()}
     deadline = time.monotonic() + _RELEASE_S
     while True:
-        free = available_resources_per_node()
+        free = ray_internals.free_resources()
         homes: dict[Node, str] = {}
         for key, machine in hosts.items():
             name = machine["NodeManagerHostname"]

@@ -16,7 +16,6 @@ from typing import Any
 import cachetools
 import json5
 
-import toolshed
 from toolshed._util.home import home
 from toolshed.errors import ConfigError, unknown
 from toolshed.runtime.config import EnvRecipe, ToolConfig
@@ -144,7 +143,8 @@ def _package_link() -> Path:
 
     Workers import cachetools and json5, which are pure Python. Tools' environments need not have them.
     """
-    packages = [Path(module.__path__[0]).resolve() for module in (toolshed, cachetools, json5)]
+    packages = [Path(__file__).resolve().parents[2]]
+    packages += [Path(module.__path__[0]).resolve() for module in (cachetools, json5)]
     folder = home() / "links" / digest([str(package) for package in packages])[:16]
     folder.mkdir(parents=True, exist_ok=True)
     for package in packages:

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolshed import __version__
 from toolshed._util.fingerprints import tool_fingerprints
+from toolshed._version import __version__
 from toolshed.errors import ToolshedError
 from toolshed.runtime.config import PROTOCOL
 from toolshed.runtime.pool.disk_cache import DiskCache
