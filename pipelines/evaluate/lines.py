@@ -75,9 +75,7 @@ def lines_of(questions: Mapping[str, Marked]) -> list[Line]:
 def _own_figure(questions: Mapping[str, Marked], benchmarks: list[str], name: str) -> Line | None:
     """The figure that these benchmarks' own code reports, where that is not the mean over all questions."""
     known = [BENCHMARKS[key] for key in benchmarks if key in BENCHMARKS]
-    if len(known) < len(benchmarks) or not all(
-        getattr(one, "mean_of_types", 0) or getattr(one, "uncounted_types", 0) for one in known
-    ):
+    if len(known) < len(benchmarks) or not all(one.mean_of_types or one.uncounted_types for one in known):
         return None
     counted = {
         key: one
