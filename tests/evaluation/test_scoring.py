@@ -238,6 +238,7 @@ def test_unknown_names_list_the_valid_ones():
             (truth, "", None, "text")
             for truth in ("floor", "3 o'clock", "007", "2nd shelf", '["rug", "mat"]', "床")
         ],
+        ("(C)", "CV-Bench", {"task": "count"}, "choice"),
         ("3 chairs", "", {"question": "How many chairs?"}, "number"),
         ("3", "", {"question": "How many?\n(A) 2\n(B) 3"}, "text"),
         ("320,240", "", {"question": "Point to the cup."}, "point_in_hull"),

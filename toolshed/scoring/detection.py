@@ -43,9 +43,10 @@ def detect_task(ground_truth: Any, data_source: str = "", extra_info: Mapping[st
     so do the end of `data_source`, `extra_info["qa_type"]` and the wording of `extra_info["question"]`.
     """
     extra = extra_info or {}
-    if extra.get("task") in TASKS:
-        return str(extra["task"])
-    text = truth_text(ground_truth)
+    named, text = extra.get("task"), truth_text(ground_truth)
+    # Beside a letter, "count" is a kind of question, as in CV-Bench.
+    if named in TASKS and not (named in ("number", "count") and _LETTER.fullmatch(text)):
+        return str(named)
     if text.startswith(("iVBORw0KGgo", "data:image/", "/9j/")):
         return "point_in_mask"
     if _YES_NO.fullmatch(text):
@@ -79,6 +80,8 @@ def detect_task(ground_truth: Any, data_source: str = "", extra_info: Mapping[st
 
 def _is_number(text: str, question: str) -> bool:
     if re.match(r"0\d", text):  # a code, such as 007
+        return False
+    if re.search(r"\d, -?\d.*[)\]]", text[:200]):  # coordinates, ruled out the quick way
         return False
     if read_true_quantity(text, alone=True):
         return True

@@ -81,7 +81,9 @@ class ScoringSettings(pydantic.BaseModel, extra="forbid", frozen=True):
         if scorer is None and extra.get("own_scorer"):  # as make-rl-data marks such rows
             fix = f"task to {word}" if _IMPORT_PATH.fullmatch(word) else f"scorers.{word} to module:function"
             raise InputError(f"The table was made for a scorer of your own, {word}. Set {fix}.")
-        return scorer or detect_task(truth, data_source, extra)
+        if self.task or scorer not in (None, *TASKS):
+            return str(scorer)
+        return detect_task(truth, data_source, {**extra, "task": scorer})
 
     def check_truth(self, scorer: str, truth: Any) -> None:
         """Raise InputError if the scorer cannot use this truth. No image is needed."""
