@@ -6,7 +6,6 @@ its page. Pipelines do not use `RunWriter` themselves: `toolshed.pipelines.runne
 
 from toolshed._util.operational import Operational
 from toolshed._util.redaction import REDACTED, is_secret, redact, redact_text
-from toolshed.records._call_entry import call_entry as call_entry
 from toolshed.records.blobs import Blobs
 from toolshed.records.folder import RunFolder
 from toolshed.records.shapes import FORMAT_VERSION, Call, ImageRef, Message, Record, Status, Turn, Usage
