@@ -14,9 +14,9 @@ from toolshed.scoring import VARIANTS, estimate_difference, estimate_mean
 
 from ..runner.progress import printable
 from .display import interval, print_tables, terminal
-from .lines import Line, lines_of
-from .marking import Marked, gather, open_eval_run, scoring_differences
+from .lines import ResultLine, lines_of
 from .results import scaled
+from .run_scores import QuestionScores, gather, open_eval_run, scoring_differences
 from .scoring_warnings import is_outdated
 
 
@@ -69,7 +69,7 @@ def _notes(a: RunFolder, b: RunFolder) -> Iterator[str]:
             yield f"Answers in a doubtful unit in {run.path}: {count:,}. See the notes in its report."
 
 
-def _pair(first: Mapping[str, Marked], second: Mapping[str, Marked]) -> dict[str, str]:
+def _pair(first: Mapping[str, QuestionScores], second: Mapping[str, QuestionScores]) -> dict[str, str]:
     """By what is asked, so that a reordered table still pairs, and an edited question does not."""
     pairs = {k: k for k, one in first.items() if k in second and second[k].fingerprint == one.fingerprint}
     unpaired = {one.fingerprint: key for key, one in second.items() if key not in pairs}
@@ -79,7 +79,9 @@ def _pair(first: Mapping[str, Marked], second: Mapping[str, Marked]) -> dict[str
     return dict(sorted(pairs.items()))
 
 
-def _entry(line: Line, a: Mapping[str, Marked], b: Mapping[str, Marked], variant: str) -> dict[str, Any]:
+def _entry(
+    line: ResultLine, a: Mapping[str, QuestionScores], b: Mapping[str, QuestionScores], variant: str
+) -> dict[str, Any]:
     images = [a[key].image for key in line.ids]
     before, after = ([run[key].mean(line.metric, variant) for key in line.ids] for run in (a, b))
     differences = [second - first for first, second in zip(before, after, strict=True)]

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from toolshed.datasets import BENCHMARKS
 
-from .marking import Marked
+from .run_scores import QuestionScores
 
 OVERALL = "All questions"
 _MAX_TYPES = 40  # a column with more values than this is no type
 
 
 @dataclass(frozen=True)
-class Line:
+class ResultLine:
     name: str
     ids: list[str]
     metric: str = "score"
@@ -48,7 +48,7 @@ _PAPER: list[tuple[str, tuple[str, ...], str | None, str, float | None]] = [
 ]
 
 
-def lines_of(questions: Mapping[str, Marked]) -> list[Line]:
+def lines_of(questions: Mapping[str, QuestionScores]) -> list[ResultLine]:
     """The lines that these questions fill. The last is the run's headline figure."""
     by_benchmark: dict[str, list[str]] = defaultdict(list)
     for key, one in questions.items():
@@ -59,7 +59,8 @@ def lines_of(questions: Mapping[str, Marked]) -> list[Line]:
         lines += _type_lines(questions, by_benchmark[benchmark], prefix)
         if prefix:
             lines.append(
-                _own_figure(questions, [benchmark], benchmark) or Line(benchmark, by_benchmark[benchmark])
+                _own_figure(questions, [benchmark], benchmark)
+                or ResultLine(benchmark, by_benchmark[benchmark])
             )
     if not questions:
         return []
@@ -68,11 +69,13 @@ def lines_of(questions: Mapping[str, Marked]) -> list[Line]:
     }  # spbench_si and spbench_mv are one
     name = next(iter(families if len(by_benchmark) > 1 else by_benchmark))
     if len(families) == 1 and (headline := _own_figure(questions, list(by_benchmark), name)):
-        return [*lines, Line(OVERALL, list(questions), detail=True), headline]
-    return [*lines, Line(OVERALL, list(questions))]
+        return [*lines, ResultLine(OVERALL, list(questions), detail=True), headline]
+    return [*lines, ResultLine(OVERALL, list(questions))]
 
 
-def _own_figure(questions: Mapping[str, Marked], benchmarks: list[str], name: str) -> Line | None:
+def _own_figure(
+    questions: Mapping[str, QuestionScores], benchmarks: list[str], name: str
+) -> ResultLine | None:
     """The figure that these benchmarks' own code reports, where that is not the mean over all questions."""
     known = [BENCHMARKS[key] for key in benchmarks if key in BENCHMARKS]
     if len(known) < len(benchmarks) or not all(one.mean_of_types or one.uncounted_types for one in known):
@@ -85,26 +88,28 @@ def _own_figure(questions: Mapping[str, Marked], benchmarks: list[str], name: st
     if not counted:
         return None
     if not known[0].mean_of_types:
-        return Line(f"{name} (without {', '.join(known[0].uncounted_types)})", list(counted))
+        return ResultLine(f"{name} (without {', '.join(known[0].uncounted_types)})", list(counted))
     sizes = Counter((one.benchmark, one.type) for one in counted.values())
     types = Counter(benchmark for benchmark, _ in sizes)
     weights = [1 / sizes[one.benchmark, one.type] / types[one.benchmark] for one in counted.values()]
-    return Line(
+    return ResultLine(
         f"{name} (mean of {'types' if len(benchmarks) == 1 else 'sets'})", list(counted), weights=weights
     )
 
 
-def _paper_lines(questions: Mapping[str, Marked], by_benchmark: Mapping[str, list[str]]) -> Iterator[Line]:
+def _paper_lines(
+    questions: Mapping[str, QuestionScores], by_benchmark: Mapping[str, list[str]]
+) -> Iterator[ResultLine]:
     for name, benchmarks, task, metric, paper in _PAPER:
         if all(benchmark in by_benchmark for benchmark in benchmarks):
             ids = [key for b in benchmarks for key in by_benchmark[b] if task in (None, questions[key].task)]
             sizes = Counter(questions[key].benchmark for key in ids)
             weights = [1 / sizes[questions[key].benchmark] for key in ids] if len(sizes) > 1 else None
             if ids:
-                yield Line(name, ids, metric, paper, weights, detail=paper is None or task is not None)
+                yield ResultLine(name, ids, metric, paper, weights, detail=paper is None or task is not None)
 
 
-def _type_lines(questions: Mapping[str, Marked], ids: list[str], prefix: str) -> Iterator[Line]:
+def _type_lines(questions: Mapping[str, QuestionScores], ids: list[str], prefix: str) -> Iterator[ResultLine]:
     by_task = len({questions[key].type for key in ids}) > _MAX_TYPES
     groups: dict[str, list[str]] = defaultdict(list)
     for key in ids:
@@ -112,11 +117,13 @@ def _type_lines(questions: Mapping[str, Marked], ids: list[str], prefix: str) ->
     for kind, members in sorted(groups.items()):
         tasks, name = {questions[key].task for key in members}, prefix + kind
         if tasks == {"grasp"}:
-            yield Line(f"{name} MACE", members, detail=bool(prefix))
-            yield Line(f"{name} SR", members, "passed", detail=True)
-            yield Line(f"{name} NCE (lower is better)", members, "nce", detail=True)
+            yield ResultLine(f"{name} MACE", members, detail=bool(prefix))
+            yield ResultLine(f"{name} SR", members, "passed", detail=True)
+            yield ResultLine(f"{name} NCE (lower is better)", members, "nce", detail=True)
         elif tasks == {"number"}:
-            yield Line(f"{name} MRA", members, detail=bool(prefix))
-            yield Line(f"{name} within tolerance", members, "passed", detail=True)
+            yield ResultLine(f"{name} MRA", members, detail=bool(prefix))
+            yield ResultLine(f"{name} within tolerance", members, "passed", detail=True)
         else:
-            yield Line(f"{name} IoU" if tasks <= {"pose", "boxes"} else name, members, detail=bool(prefix))
+            yield ResultLine(
+                f"{name} IoU" if tasks <= {"pose", "boxes"} else name, members, detail=bool(prefix)
+            )

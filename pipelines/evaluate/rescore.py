@@ -28,8 +28,8 @@ from toolshed.scoring import ScoringSettings
 
 from ..runner.progress import printable
 from .display import print_results, terminal
-from .marking import open_eval_run
 from .pipeline import Eval
+from .run_scores import open_eval_run
 
 _SAMPLES_AT_ONCE = 16
 

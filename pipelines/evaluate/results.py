@@ -14,8 +14,8 @@ from toolshed.records import Record, RunFolder
 from toolshed.scoring import Estimate, estimate_mean, pass_at_k
 from toolshed.scoring.statistics import estimate_metric
 
-from .lines import Line, lines_of
-from .marking import Marked, gather
+from .lines import ResultLine, lines_of
+from .run_scores import QuestionScores, gather
 from .scoring_warnings import ScoringWarnings
 
 _COUNTS = ("rerun", "unreadable", "turn_limits", "cut_off", "refusals", "replayed_calls")
@@ -84,7 +84,7 @@ def _counted(records: Iterator[Record], counts: Counter[str], warnings: ScoringW
         yield record
 
 
-def _entry(line: Line, questions: Mapping[str, Marked]) -> dict[str, Any]:
+def _entry(line: ResultLine, questions: Mapping[str, QuestionScores]) -> dict[str, Any]:
     members = [questions[key] for key in line.ids]
     images = [one.image for one in members]
     corrected, published = (
@@ -102,9 +102,9 @@ def _entry(line: Line, questions: Mapping[str, Marked]) -> dict[str, Any]:
     }
 
 
-def _own_metrics(questions: list[Marked]) -> list[dict[str, Any]]:
+def _own_metrics(questions: list[QuestionScores]) -> list[dict[str, Any]]:
     """The mean of each metric that users' scorers gave besides the reward, where they gave it."""
-    having: dict[tuple[str, str], list[Marked]] = defaultdict(list)
+    having: dict[tuple[str, str], list[QuestionScores]] = defaultdict(list)
     for one in questions:
         for name in one.own_metrics:
             having[one.task, name].append(one)
@@ -118,7 +118,7 @@ def _own_metrics(questions: list[Marked]) -> list[dict[str, Any]]:
     return entries
 
 
-def _repeats(questions: list[Marked]) -> dict[str, Any] | None:
+def _repeats(questions: list[QuestionScores]) -> dict[str, Any] | None:
     """pass@k, and the share of groups whose rewards are all equal, from which GRPO learns nothing."""
     most = max((len(one.corrected) for one in questions), default=0)
     if most < 2:
@@ -146,7 +146,7 @@ def _checkpoint_notes(run: RunFolder) -> Iterator[str]:
             yield f"{info['model']} was trained with other tool schemas than this run's."
 
 
-def _notes(questions: Mapping[str, Marked], summary: Mapping[str, Any]) -> Iterator[str]:
+def _notes(questions: Mapping[str, QuestionScores], summary: Mapping[str, Any]) -> Iterator[str]:
     sizes = Counter(one.benchmark for one in questions.values())
     partial = {
         key: f"{key} {size} of {rows}"

@@ -16,7 +16,7 @@ from toolshed.errors import ConfigError
 from toolshed.grading import Grader, InvalidScore, ScorerFault, record_input
 from toolshed.launch.cli import main
 from toolshed.pipelines.evaluate.lines import lines_of
-from toolshed.pipelines.evaluate.marking import Marked
+from toolshed.pipelines.evaluate.run_scores import QuestionScores
 from toolshed.scoring import ScoringSettings
 
 OWN = "tests.evaluation.own_scorers"
@@ -179,7 +179,7 @@ def test_numbers_and_words_are_scored_from_a_plain_table(tmp_path):
     ],
 )  # fmt: skip
 def test_a_benchmarks_headline_is_its_own_figure(kinds, name, shares):
-    line = lines_of({str(n): Marked(*kind, "choice", "", "") for n, kind in enumerate(kinds)})[-1]
+    line = lines_of({str(n): QuestionScores(*kind, "choice", "", "") for n, kind in enumerate(kinds)})[-1]
     weights = line.weights or [1] * len(line.ids)
     assert line.name == name and [weight / sum(weights) for weight in weights] == pytest.approx(shares)
 

@@ -18,7 +18,7 @@ import numpy as np
 from toolshed._util.files import plain
 from toolshed._util.fingerprints import code_fingerprints
 from toolshed.errors import ConfigError, ToolFault, ToolshedError
-from toolshed.scoring import Sample, Scores
+from toolshed.scoring import ScorerInput, Scores
 
 
 class ScorerFault(ToolFault):
@@ -29,7 +29,7 @@ class InvalidScore(ToolshedError, ValueError):
     """A scorer returned something other than a reward from 0 to 1."""
 
 
-class Result(NamedTuple):
+class ScorerOutput(NamedTuple):
     scores: Scores
     details: dict[str, Any]  # whatever is not a number, such as a judge's reasons
 
@@ -40,7 +40,7 @@ class UserScorer:
     def __init__(self, path: str) -> None:
         self._path = path
         try:
-            self._function: Callable[[Sample], Any] = pkgutil.resolve_name(path)
+            self._function: Callable[[ScorerInput], Any] = pkgutil.resolve_name(path)
         except Exception as error:  # importing runs the user's module
             raise ConfigError(
                 f"Cannot import the scorer {path}: {type(error).__name__}: {error}. "
@@ -52,7 +52,7 @@ class UserScorer:
             raise ConfigError(f"The scorer {path} must be a function of one argument, the sample.") from None
         self.code_hash = hashlib.sha256(repr(code_fingerprints(self._function)).encode()).hexdigest()[:16]
 
-    async def score(self, sample: Sample) -> Result:
+    async def score(self, sample: ScorerInput) -> ScorerOutput:
         try:
             if inspect.iscoroutinefunction(self._function):
                 returned = await self._function(sample)
@@ -66,13 +66,13 @@ class UserScorer:
             ) from error
         return self._checked(returned, sample)
 
-    def _call(self, sample: Sample) -> Any:
+    def _call(self, sample: ScorerInput) -> Any:
         try:
             return self._function(sample)
         except StopIteration as error:  # a future cannot carry it, and would never finish
             raise RuntimeError("StopIteration") from error
 
-    def _checked(self, returned: Any, sample: Sample) -> Result:
+    def _checked(self, returned: Any, sample: ScorerInput) -> ScorerOutput:
         given = dict(returned) if isinstance(returned, Mapping) else {"reward": returned}
         scores: Scores = {"readable": bool(sample.answer)}
         details = {}
@@ -88,4 +88,4 @@ class UserScorer:
                 f"The scorer {self._path} returned {reprlib.repr(returned)}. It must return a reward from "
                 '0 to 1, or a dict with one under "reward".'
             )
-        return Result(scores | {"reward": float(scores["reward"])}, details)
+        return ScorerOutput(scores | {"reward": float(scores["reward"])}, details)

@@ -12,7 +12,7 @@ from PIL.Image import Image
 from toolshed._util.files import plain
 from toolshed.agent.pictures import fitted_size
 from toolshed.errors import ConfigError, unknown
-from toolshed.scoring import TASKS, Context, Sample, Scores, ScoringSettings, final_answer, passed, score
+from toolshed.scoring import TASKS, Context, ScorerInput, Scores, ScoringSettings, final_answer, passed, score
 from toolshed.scoring.answers import scored_response
 from toolshed.scoring.settings import JUDGE
 from toolshed.scoring.tasks import has_doubtful_unit
@@ -143,10 +143,10 @@ def _built_in_scores(record: Mapping[str, Any], variants: Mapping[str, str]) -> 
     return found
 
 
-def _sample(record: Mapping[str, Any]) -> Sample:
+def _sample(record: Mapping[str, Any]) -> ScorerInput:
     """Its parts are copies in JSON's types, so a scorer sees the same in a run as in `toolshed score`."""
     asked = record["input"]
-    return Sample(
+    return ScorerInput(
         answer=record["output"]["answer"],
         response=record["output"]["response"],
         truth=str(plain(asked["ground_truth"])),

@@ -10,9 +10,9 @@ from typing import Any
 from toolshed.agent import Message, provider_from_config
 from toolshed.agent.providers import RequestRejected
 from toolshed.errors import ConfigError, ToolFault
-from toolshed.scoring import Sample, final_answer
+from toolshed.scoring import ScorerInput, final_answer
 
-from .functions import Result, ScorerFault
+from .functions import ScorerFault, ScorerOutput
 
 PROMPT = """You are marking an answer to a question about an image. You are not shown the image, so go by \
 the reference answer, which is right.
@@ -40,9 +40,9 @@ class Judge:
         model.check()
         self._model, self._prompt = model, prompt or PROMPT
 
-    async def score(self, sample: Sample) -> Result:
+    async def score(self, sample: ScorerInput) -> ScorerOutput:
         if not sample.answer:
-            return Result({"reward": 0.0, "correct": False, "readable": False}, {})
+            return ScorerOutput({"reward": 0.0, "correct": False, "readable": False}, {})
         parts = {"question": sample.question, "truth": sample.truth, "answer": sample.answer}
         # Escaped and filled in one pass, so that an answer can neither close its tag nor quote the truth.
         prompt = re.sub(
@@ -60,7 +60,7 @@ class Judge:
             raise ScorerFault(f"The judge's reply {cause}: {reply.text[-200:]!r}")
         correct = verdict[1] in ("correct", "yes")
         scores = {"reward": float(correct), "correct": correct, "readable": True}
-        return Result(scores, {"judge": reply.text[-_KEPT_CHARS:]})
+        return ScorerOutput(scores, {"judge": reply.text[-_KEPT_CHARS:]})
 
     def identity(self) -> Mapping[str, Any]:
         return self._model.identity()

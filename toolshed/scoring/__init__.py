@@ -1,7 +1,7 @@
 """Rewards and metrics for spatial questions: pure functions, shared by evaluation and RL."""
 
 from .answers import final_answer
-from .context import Context, Sample
+from .context import Context, ScorerInput
 from .detection import detect_task
 from .settings import ScoringSettings
 from .statistics import Estimate, estimate_difference, estimate_mean, pass_at_k
@@ -12,7 +12,7 @@ __all__ = [
     "VARIANTS",
     "Context",
     "Estimate",
-    "Sample",
+    "ScorerInput",
     "Scores",
     "ScoringSettings",
     "detect_task",

@@ -41,7 +41,7 @@ class Context:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Sample:
+class ScorerInput:
     """What a user's own scorer is given.
 
     Args:
