@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from toolshed.runtime.tool_sets import load_tool_configs as load_tool_configs
     from toolshed.runtime.toolkit import get_toolkit as get_toolkit
     from toolshed.runtime.toolkit import shutdown_toolkit as shutdown_toolkit
-    from toolshed.runtime.toolkit import start_toolkit as start_toolkit
     from toolshed.sdk.base import BaseTool as BaseTool
     from toolshed.sdk.base import tool_method as tool_method
     from toolshed.sdk.batching import batched as batched
+    from toolshed.start import start_toolkit as start_toolkit
     from toolshed.tool_manifest import get_tool_class as get_tool_class
     from toolshed.tool_manifest import list_available_tools as list_available_tools
     from toolshed.tool_result import ToolResult as ToolResult
@@ -45,7 +45,7 @@ _HOMES = {
     "list_available_tools": "tool_manifest",
     "load_tool_configs": "runtime.tool_sets",
     "shutdown_toolkit": "runtime.toolkit",
-    "start_toolkit": "runtime.toolkit",
+    "start_toolkit": "start",
     "tool_method": "sdk.base",
 }
 _SUBPACKAGES = ("agent", "prompts", "scoring", "tools")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from toolshed.errors import StartError
 from toolshed.runtime.cluster.addresses import local_toolkits
 from toolshed.runtime.cluster.server_record import ServerRecord
 from toolshed.runtime.cluster.slurm import slurm
+from toolshed.runtime.config import SERVER_VERSION
 
 from ..running.logs import last_lines
 from ..running.processes import end_processes
@@ -48,7 +50,11 @@ def status(argv: list[str]) -> int:
         vars(record.health()) | record.connection() if record else {}
     )
     ready = report["state"] == "ready"
-    tools = toolshed.get_toolkit(args.name, namespace or "toolshed").get_tool_status() if ready else {}
+    tools = {}
+    if ready and report.get("version", SERVER_VERSION) != SERVER_VERSION:
+        print(f"Its tools' figures need the server's Toolshed, {report['version']}.", file=sys.stderr)
+    elif ready:
+        tools = toolshed.get_toolkit(args.name, namespace or "toolshed").get_tool_status()
     if args.json:
         from toolshed.records import redact
 

@@ -13,13 +13,12 @@ import threading
 import time
 from typing import Any
 
-from toolshed import __version__
 from toolshed._util.command import guarded
 from toolshed._util.files import write_json
 from toolshed.errors import StartError
 from toolshed.runtime.cluster.addresses import token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord, write_token
-from toolshed.runtime.config import NAMESPACE
+from toolshed.runtime.config import NAMESPACE, SERVER_VERSION
 from toolshed.sdk.spec import Schema
 from toolshed.tools_yaml import build_tools_yaml, openrlhf_agent, write_tools_yaml
 
@@ -30,7 +29,8 @@ from .sweep import Outcome
 
 def host(settings: Settings) -> None:
     from toolshed.runtime.cluster.connection import connect
-    from toolshed.runtime.transport.gateway import Gateway
+    from toolshed.runtime.registry import look_up
+    from toolshed.runtime.transport.gateway import GatewayServer
     from toolshed.serving.http_server import EpisodeServer
 
     name, node = settings["name"], socket.gethostname()
@@ -40,7 +40,7 @@ def host(settings: Settings) -> None:
     http_token = hmac.new(record.token(), b"http", "sha256").hexdigest()
     with (
         open_toolkit(settings, name) as toolkit,
-        contextlib.closing(Gateway(name, NAMESPACE, record.token(), listen)) as gateway,
+        contextlib.closing(GatewayServer(*look_up(name, NAMESPACE), record.token(), listen)) as gateway,
         EpisodeServer(
             toolkit, http_token, listen, settings["http_port"], settings["episode_minutes"] * 60
         ) as http,
@@ -50,7 +50,7 @@ def host(settings: Settings) -> None:
         stop = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
         place = {"host": node if listen in ("0.0.0.0", "::") else listen, "port": gateway.port, "node": node}
-        details = {"ray_address": connect(), "token_path": record.token_path, "version": __version__}
+        details = {"ray_address": connect(), "token_path": record.token_path, "version": SERVER_VERSION}
         write_json(record.connection_path, place | details | {"url": http.url})
         print(f"The server {name!r} is ready on {place['host']}:{gateway.port}.", flush=True)
         ready_at, idle_minutes = time.monotonic(), settings["idle_minutes"]
