@@ -10,6 +10,8 @@ defaults:
 
 # The run's folder. By default it is named after the settings, so the same command resumes.
 out: null
+# Resume although the model or the tools have changed. The run's figures then say so.
+accept_changes: false
 
 # count=N splits the data N ways. With no index, every shard is run and then they are merged.
 shard:

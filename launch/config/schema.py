@@ -97,6 +97,7 @@ class Config(_Group):
     policy: Any = None
     tracing: Any = None
     out: str | None = None
+    accept_changes: bool = False
     shard: Shard = Shard()
 
 

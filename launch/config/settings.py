@@ -10,7 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, ToolshedError, unknown
-from toolshed.records.settings import differences, tool_settings
+from toolshed.records.settings import differences
+from toolshed.run_settings import tool_settings
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class

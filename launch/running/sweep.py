@@ -16,7 +16,8 @@ from typing import Any
 from toolshed._util.files import replacing, write_json
 from toolshed.errors import ConfigError, ToolshedError
 from toolshed.records import merge_shards, redact_text, shard_path
-from toolshed.records.settings import deciding_settings
+from toolshed.records.first_release import as_first_release_saw
+from toolshed.run_settings import deciding_settings
 
 from ..config.settings import Settings, pipeline_class
 from .table import render_table
@@ -80,7 +81,7 @@ def plan_sweep(
     multirun = multirun or len(points) > 1
     outs = [settings["out"] and Path(settings["out"]).expanduser().absolute() for settings in composed]
     if not any(swept):
-        root = outs[0] or _default_out(command, composed[0], _identity(composed[0]))
+        root = outs[0] or _run_folder(command, composed[0])
         outs = [root] * len(points)
     else:
         # Named after what stays the same, so that a sweep with one more value reuses the runs it has.
@@ -133,7 +134,9 @@ def exit_code(results: dict[Path, Outcome]) -> int:
     return next((outcome.exit_code for outcome in results.values() if outcome.exit_code), 0)
 
 
-_PLACEMENT = r"(?!cluster\.server)(cluster|hydra|tracing|shard)\b|tools\.\w+\.(?!args|import_path)"
+_PLACEMENT = (
+    r"(?!cluster\.server)(cluster|hydra|tracing|shard|accept_changes)\b|tools\.\w+\.(?!args|import_path)"
+)
 
 
 def _key(line: str) -> str:
@@ -144,9 +147,13 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def _identity(settings: Settings) -> dict[str, Any]:
-    """What the pipeline compares before it resumes."""
-    return deciding_settings(settings, getattr(pipeline_class(settings), "operational", ()))
+def _run_folder(command: str, settings: Settings) -> Path:
+    """Named after what a resume compares. A folder that the first release named from fewer keys is kept."""
+    deciding = deciding_settings(settings, pipeline_class(settings))
+    folder, older = (
+        _default_out(command, settings, each) for each in (deciding, as_first_release_saw(deciding))
+    )
+    return older if older.exists() and not folder.exists() else folder
 
 
 def _default_out(command: str, settings: Settings, identity: Any) -> Path:

@@ -86,12 +86,13 @@ export async function mountRun(root, { query, signal }) {
   }
 
   function draw() {
-    const { pipeline, model, state, stopped, changed_at } = shown.run;
+    const { pipeline, model, state, stopped, caveats, changed_at } = shown.run;
     fill(head, crumbs(),
       el("div", { class: "toolbar" }, el("h1", {}, run), stateBadge(state),
         el("span", { class: "faint spacer" }, [pipeline, model, `written ${ago(changed_at)}`].filter(Boolean).join(" · ")),
         shown.read < 1 && [spinner(), el("span", { class: "faint" }, `Reading, ${percent(shown.read)}`)]),
       stopped && notice(String(stopped)),
+      caveats.map((caveat) => notice(caveat)),
       shown.damaged > 0 && notice(`Damaged lines of records.jsonl are left out: ${count(shown.damaged)}. Run the same command again to repeat their samples.`));
     fill(summary, stats(shown), histogram(shown.histogram, filters, choose), curve(shown.curves, filters, choose));
     drawFilters();

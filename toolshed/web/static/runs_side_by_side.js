@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { badge, count, el, fill } from "./dom.js";
 import { crumbs, link, pager, percent, pictureSource, poll, question, segments, signed } from "./runs_parts.js";
-import { empty, enlarge, spinner } from "./ui.js";
+import { empty, enlarge, notice, spinner } from "./ui.js";
 import { facts, figures, legend, picture, table, trajectory, verdict } from "./views.js";
 
 const TONES = { better: "good", worse: "bad" };
@@ -88,10 +88,10 @@ export async function mountComparison(root, { query, signal }) {
   function draw(reply) {
     const { pairs, means, changes, items } = reply;
     if (!pairs && !filters.search) {
-      return fill(holder, empty("These runs share no sample", "Records are paired by their id, and rollouts by their question. Choose two runs on the same data."));
+      return fill(holder, empty("These runs share no sample", "Records are paired by their id and question, and rollouts by their question. Choose two runs on the same data."));
     }
     if (!body.isConnected) fill(holder, body);
-    fill(summary, figures([
+    fill(summary, reply.notes.map((note) => notice(note)), figures([
       { label: "Samples in both", value: count(pairs) },
       ...(means[0] == null ? [] : [
         { label: "Mean score of A", value: means[0].toFixed(3) },
