@@ -22,7 +22,7 @@ from toolshed.agent import Limits
 from toolshed.errors import ConfigError, StartError
 from toolshed.model_server import guard
 from toolshed.records import redact_text
-from toolshed.runtime.cluster.head import silence_ray
+from toolshed.runtime.cluster.ray_internals import silence_ray
 from toolshed.serving.http_client import TOKEN_VARIABLE
 from toolshed.tools_yaml import verl_overrides
 from toolshed.tracing import TracingSettings

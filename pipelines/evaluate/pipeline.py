@@ -29,10 +29,10 @@ from toolshed.values.trusted import hash_bytes
 from ..runner import Attempt, Pipeline
 from ..runner.settings import RunnerSettings
 from .display import print_results
-from .marking import check_scoring
 from .replay import Recordings, Replay
 from .report import write_eval_report
 from .results import add_results
+from .run_scores import check_scoring
 
 if TYPE_CHECKING:
     from toolshed import Episode, ToolkitClient

@@ -21,7 +21,7 @@ from toolshed.sdk.names import dotted
 from toolshed.tool_result import CallInfo, ToolResult
 from toolshed.values.trusted import hash_bytes
 
-from .marking import open_eval_run
+from .run_scores import open_eval_run
 
 if TYPE_CHECKING:
     from toolshed import Episode

@@ -22,11 +22,11 @@ from toolshed.agent.stored import load_message, store_message
 from toolshed.datasets.sharegpt import write_sharegpt
 from toolshed.errors import InputError
 from toolshed.formats import build_training_example
-from toolshed.images import to_rgb
+from toolshed.images import load_image, to_rgb
 from toolshed.records import Blobs
 from toolshed.runtime.episode.variables import loaded
 from toolshed.sdk.spec import Schema
-from toolshed.web.chat.values import Values
+from toolshed.values.saved import Loader, Saver
 
 FORMAT_VERSION = 1
 
@@ -74,7 +74,7 @@ class ChatFolder:
         return document
 
     def read(self) -> Conversation:
-        document, load = self.document(), Values(self.path).load
+        document, load = self.document(), Loader(self.path, load_image).value
         try:
             return Conversation(
                 title=str(document["title"]),
@@ -102,12 +102,13 @@ class ChatFolder:
 
     def write(self, conversation: Conversation) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        values, earlier = Values(self.path), self._saved
+        blobs, earlier = Blobs(self.path), self._saved
+        values = Saver(self.path, lambda image: blobs.put(to_rgb(image))["blob"])
         now: dict[int, tuple[Any, Any]] = {}
 
         def save(value: Any) -> Any:
             now[id(value)] = (
-                now.get(id(value)) or earlier.get(id(value)) or (value, values.save(loaded(value)))
+                now.get(id(value)) or earlier.get(id(value)) or (value, values.tree(loaded(value)))
             )
             return now[id(value)][1]
 
