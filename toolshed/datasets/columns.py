@@ -64,9 +64,10 @@ class Columns:
                 ]
         self._lists = {key for key in self._named if not isinstance(named[key], str)}
         self._layout = functools.lru_cache(64)(self._find_layout)
+        self.added: set[str] = set()  # given to a published benchmark's rows, and not in its files
         self._seen: dict[str, None] = {}
-        self._used: dict[str, str] = {}
-        self._known: dict[str, str] = {}
+        self._used: dict[str, str] = {}  # each column that was read, with its part
+        self._known: dict[str, str] = {}  # each column that would have been read if no other came first
         self._holds_images: dict[str, bool] = {}  # for each column that a checked row fills
 
     def is_header(self, names: Iterable[str]) -> bool:
@@ -132,8 +133,9 @@ class Columns:
     def usage(self) -> dict[str, Any]:
         """`used` has each column's part. `unused_images` are those of the `unused` that hold images."""
         empty = {name: part for name, part in self._known.items() if name not in self._holds_images}
-        used = {name: part for name in self._seen if (part := self._used.get(name) or empty.get(name))}
-        unused = [name for name in self._seen if name not in used]
+        names = [name for name in self._seen if name not in self.added]
+        used = {name: part for name in names if (part := self._used.get(name) or empty.get(name))}
+        unused = [name for name in names if name not in used]
         # A name of COLUMNS that was passed over is the same image again, such as its path beside its bytes.
         images = [name for name in unused if self._holds_images.get(name) and name not in self._known]
         return {"used": used, "unused": unused, "unused_images": images}
@@ -184,8 +186,9 @@ def usage_lines(benchmark: str, usage: Mapping[str, Any]) -> list[str]:
     """`Columns.usage` for the terminal."""
 
     def shown(names: Iterable[str]) -> str:
-        return ", ".join(name[:40] if name.isprintable() else ascii(name[:40]) for name in names)[:1000]
+        return ", ".join(name[:80] if name.isprintable() else ascii(name[:80]) for name in names)[:1000]
 
+    benchmark = shown([benchmark])
     used = (name if name == part else f"{name} (as {part})" for name, part in usage["used"].items())
     lines = [f"{benchmark}: columns used: {shown(used)}. Not used: {shown(usage['unused']) or 'none'}."]
     if usage["unused_images"]:

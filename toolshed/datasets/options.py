@@ -49,7 +49,10 @@ def read_options(cell: Any) -> Options:
         letter: _unlabelled(letter, text) for letter, text in zip(letters, texts, strict=False) if text
     }
     if len(options) == 1 or len(texts) > len(_LETTERS):
-        raise InputError("the choices must be 2 to 26 texts, in a JSON list or separated by |")
+        raise InputError(
+            "the choices must be 2 to 26 texts, in a JSON list, in columns or separated by |; "
+            "if these are no choices, set data.columns.choices=[]"
+        )
     return dict(sorted(options.items()))
 
 
@@ -102,8 +105,9 @@ class AnswerKey:
     def letter(self, answer: str, options: Options, is_number: bool) -> str:
         """`is_number` says that the file stores the answer as a number, and the options as texts."""
         readings = dict(_readings(answer, options))
+        forms: set[str]
         if self._form is not None:
-            forms = {self._form} & readings.keys()
+            forms = readings.keys() & {self._form}
         elif len(set(readings.values())) == 1 and readings.keys() <= {"letter", "text"}:
             forms = set(readings)
         else:

@@ -57,7 +57,7 @@ class Picture:
 
     def check_still(self) -> None:
         """Raise InputError for an animation or a file of several pages, of which `load` gives the first."""
-        head = self.source if isinstance(self.source, bytes) else _sampled(self.source).lstrip(b"0123456789")
+        head = self.source if isinstance(self.source, bytes) else _sampled(self.source, only_start=True)
         # A phone's JPEG may hold more frames (MPO), but they are previews and gain maps of one photo.
         if head.startswith(b"\xff\xd8") or (head.startswith(b"\x89PNG") and _is_plain_png(head)):
             return
@@ -130,9 +130,11 @@ class ImagesByIndex:
         return places
 
 
-def _sampled(path: Path) -> bytes:
+def _sampled(path: Path, only_start: bool = False) -> bytes:
     try:
         with path.open("rb", buffering=0) as file:
+            if only_start:
+                return file.read(_SAMPLE_BYTES)
             size = path.stat().st_size
             places = (0, size // 2, max(0, size - _SAMPLE_BYTES))
             return b"".join([b"%d" % size, *(os.pread(file.fileno(), _SAMPLE_BYTES, at) for at in places)])

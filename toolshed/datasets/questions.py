@@ -66,9 +66,10 @@ class RowReader:
         for path in self.source.files:
             name = str(path)
             for place, row in read_table(path, self.columns.is_header):
-                if prepare:
-                    row = prepare(row, self.columns)
-                yield f"{name}, {place}", row
+                prepared = prepare(row, self.columns) if prepare else row
+                if prepared is not row:
+                    self.columns.added |= prepared.keys() - row.keys()
+                yield f"{name}, {place}", prepared
 
     def id_of(self, row: Row, position: int) -> str:
         own = self.columns.cell(row, self.columns.layout(row), "id")
@@ -142,8 +143,9 @@ class RowReader:
             cell = marks_at(cell, decoded(positions))
         system, text, inline = read_prompt(cell)
         hint = self.columns.cell(row, layout, "hint")
-        if hint is not None and (hint := tidy(str(hint))) not in ("", "nan") and hint not in text:
-            text = f"Hint: {hint}\n{text}"
+        if hint is not None and (hint := tidy(str(hint))) not in ("", "nan"):
+            is_included = " " in hint and hint in text  # a single word may be there by chance
+            text = text if is_included else f"Hint: {hint}\n{text}"
         return system, text, inline
 
     def _answer(self, row: Row, layout: Layout) -> Any:
@@ -225,4 +227,6 @@ def _is_category(scorer: str | None, has_options: bool, answer: Any) -> bool:
 def _saved_options(extra: Mapping[str, Any]) -> Options:
     """Those that `toolshed make-rl-data` put into `extra_info`. The prompt lists them already."""
     saved = decoded(extra["options"]) if isinstance(extra.get("options"), str) else None
-    return read_options(saved) if isinstance(saved, dict) else {}
+    if isinstance(saved, dict) and all(re.fullmatch("[A-Z]", key) for key in saved):
+        return {letter: str(text) for letter, text in saved.items()}
+    return {}

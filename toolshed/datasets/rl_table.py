@@ -20,12 +20,13 @@ from toolshed.errors import InputError, require
 from toolshed.formats import marked_text
 from toolshed.images import load_depth, load_image
 from toolshed.prompts import SYSTEM_PROMPT
-from toolshed.scoring import TASKS, ScoringSettings
+from toolshed.scoring import TASKS
 from toolshed.scoring.settings import JUDGE
 
 from .cells import IMAGE_MARK
 from .pictures import Picture
 from .questions import Question
+from .tables import column_name
 
 _ROWS_PER_GROUP = 64
 
@@ -72,7 +73,7 @@ def _extra_info(question: Question, index: int) -> dict[str, Any]:
         "options": json.dumps(dict(question.options), ensure_ascii=False) if question.options else "",
     }
     word = str(question.extra.get("task") or "")  # a user's scorer may read it
-    keeps_word = is_own and ":" in question.task and word and ScoringSettings().scorer_named(word) is None
+    keeps_word = is_own and ":" in question.task and word and column_name(word) not in (*TASKS, JUDGE)
     scoring = {"qa_type": question.type, "task": word if keeps_word else question.task, "own_scorer": is_own}
     return {key: _storable(value) for key, value in (defaults | dict(question.extra) | scoring).items()}
 

@@ -36,6 +36,8 @@ def find_sources(settings: DataSettings) -> list[Source]:
     if settings.benchmarks:
         if path is not None and path.is_file() and len(settings.benchmarks) > 1:
             raise ConfigError(f"data={settings.name} has several files. Give their folder as data.path.")
+        if path is not None and path.is_file() and settings.benchmarks[0] not in BENCHMARKS:
+            return [_source_at(settings.benchmarks[0], [path])]
         return _locate(settings.benchmarks, path, settings.revision)
     if path is not None:
         return [_source_at(path.stem, [path])] if path.is_file() else _tables_in(path)

@@ -171,7 +171,8 @@ def _json_values(text: TextIO, path: Path) -> Iterator[tuple[int, Any]]:
                 raise InputError(f"{path}, line {line}: a row is over 64 MB. Give images as paths.")
             line += part.endswith("\n")
             events.clear()
-        return parser.close()
+        parser.close()
+        return
     if path.stat().st_size > MAX_LOOSE_JSON_BYTES:
         raise InputError(f"{path}, line {line}: not valid JSON. A file over 1 GB may have no comment or NaN.")
     text.seek(0)
@@ -217,5 +218,5 @@ def _encoding(path: Path, start: bytes) -> str:
     with path.open("rb") as file:  # the first bytes beyond ASCII decide, however late they come
         sample = next((part for part in iter(lambda: file.read(2**20), b"") if not part.isascii()), b"")
         # The sample may end inside a UTF-8 character.
-        sample += bytes(itertools.takewhile(lambda byte: 0x80 <= byte < 0xC0, file.read(3)))
+        sample += re.split(rb"[^\x80-\xbf]", file.read(3))[0]
     return "utf-8" if text_encoding(sample) == "utf_8" else "cp1252"

@@ -52,7 +52,9 @@ def mask_text(answer: Any, roots: Sequence[Path]) -> str:
         mask = find_picture(answer, roots)
         mask.check_still()
     except InputError as error:
-        raise InputError(f"the answer is taken for a mask, but {error}") from None
+        raise InputError(
+            f"the answer is taken for a mask, but {error}. If it is text, set data.task=text"
+        ) from None
     text = base64.b64encode(read_bytes(mask.source)).decode()
     return text if text.startswith(_READ_AS_IT_IS) else f"data:image/*;base64,{text}"
 
