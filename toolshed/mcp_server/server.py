@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import toolshed
+from toolshed._version import __version__
 from toolshed.agent.pictures import fit, to_base64
 from toolshed.errors import BadCall, ConfigError, ToolFault, require, unknown
 from toolshed.mcp_server.session_tool import SessionTool
@@ -68,7 +68,7 @@ def create_server(
     handles = "" if single_client else f" Pass the {HANDLE} that a reply gives you to the task's later calls."
     server: Server[Any] = lowlevel.Server(
         "toolshed",
-        version=toolshed.__version__,
+        version=__version__,
         instructions=_INSTRUCTIONS + handles,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,

@@ -19,8 +19,9 @@ from toolshed.tools._vision import checks
 from toolshed.tools._vision.drawing import draw_boxes
 from toolshed.tools._vision.models import Pretrained, hub_ids, in_groups
 from toolshed.tools._vision.open_detectors import Candidates, OpenDetector, open_detector
-from toolshed.tools._vision.pointing import MAX_NAME, Point, PointingTool, variable_name
+from toolshed.tools._vision.pointing import MAX_NAME, PointingTool, variable_name
 from toolshed.tools._vision.replies import rounded
+from toolshed.tools.point_formats import Point
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from toolshed.tools._vision.pointing import Point
+Point = tuple[float, float]
 
 _NUMBER = r"(-?(?:\d{1,9}(?:\.\d{0,20})?|\.\d{1,20}))"
 _PAIR = rf"[(\[]\s*{_NUMBER}\s*,\s*{_NUMBER}\s*[)\]]"

@@ -12,7 +12,7 @@ from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-import toolshed
+from toolshed._version import __version__
 from toolshed.demo_photo import CREDIT, motorcycle
 from toolshed.errors import ToolshedError
 from toolshed.images import attach_depth, load_image
@@ -41,7 +41,7 @@ def create_app(site: Site) -> FastAPI:
         toolkit = site.toolkit
         return Json(
             {
-                "version": toolshed.__version__,
+                "version": __version__,
                 "toolkit": toolkit and {"name": toolkit.router_name, "tools": toolkit.get_active_tools()},
                 "start_page": site.start_page or ("chat" if toolkit else "runs"),
                 "max_upload_bytes": MAX_UPLOAD_BYTES,

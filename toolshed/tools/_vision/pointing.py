@@ -10,8 +10,7 @@ from toolshed.sdk.base import BaseTool, tool_method
 from toolshed.tool_result import ToolResult
 from toolshed.tools._vision import checks
 from toolshed.tools._vision.drawing import draw_points
-
-Point = tuple[float, float]
+from toolshed.tools.point_formats import Point
 
 MAX_NAME = 500
 _FACTS = ("count", "points", "variable")

@@ -14,8 +14,8 @@ from toolshed.errors import ConfigError
 from toolshed.sdk.batching import batched
 from toolshed.tool_result import ToolResult
 from toolshed.tools._vision import checks
-from toolshed.tools._vision.pointing import Point, PointingTool
-from toolshed.tools.point_formats import parse_points
+from toolshed.tools._vision.pointing import PointingTool
+from toolshed.tools.point_formats import Point, parse_points
 
 Question = tuple[Image.Image, str]
 
