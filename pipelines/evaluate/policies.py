@@ -118,6 +118,8 @@ def _guess(question: str, options: Mapping[str, Any]) -> str:
     if re.search(r"(?i)corners|cuboid|bounding box", question):
         faces = [(x + dx * w, y + dy * h) for dx, dy in ((-0.7, -1), (0.7, -1), (0.7, 1), (-0.7, 1))]
         return str(np.round(faces * 2, 3).tolist())
+    if re.search(r"(?i)\bhow (many|far|tall|long|wide|high)\b|\bwhat is the (distance|size|ratio)", question):
+        return str(rng.randint(1, 5))
     if re.search(r"(?i)\byes\b", question) or not re.search(r"(?i)point|\(x, ?y\)", question):
         return rng.choice(["Yes", "No"])
     if "free spot" in question:

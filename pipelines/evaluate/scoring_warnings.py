@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from toolshed.grading import SCORERS_VERSION
 
 _LONG_TRUTH_WORDS = 6  # a model hardly ever repeats a longer truth word for word
 _WORDS_SHOWN = 10
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?![.,]?\d)")
+_DECIMAL_COMMA = re.compile(r"\d,(?:\d\d?|\d{4,})(?![.,]?\d)|\b0,\d")
 
 
 def is_outdated(record: Mapping[str, Any]) -> bool:
@@ -37,6 +40,9 @@ class ScoringWarnings:
             self._counts["numbers" if asked["task"] == "number" else "points"] += 1
         if word := asked.get("task_word"):
             self._scorers_of_word[word].add(asked["task"])
+        if asked["task"] in ("number", "count"):
+            self._counts["thousands"] += bool(_THOUSANDS.search(asked["ground_truth"]))
+            self._counts["decimal_commas"] += bool(_DECIMAL_COMMA.search(asked["ground_truth"]))
         if asked["task"] == "text" and not record["scores"]["passed"]:
             self._counts["long_truths"] += len(asked["ground_truth"].split()) > _LONG_TRUTH_WORDS
 
@@ -52,6 +58,11 @@ class ScoringWarnings:
             yield (
                 f"Answers with a unit, where truth and question have none: {counts['numbers']:,}. "
                 "They were compared as written. Give the truth a unit to have them converted."
+            )
+        if counts["thousands"] and counts["decimal_commas"]:
+            yield (
+                f"Truths such as 1,234 that were read as thousands: {counts['thousands']:,}. Others have "
+                "decimal commas; if these do too, write them with a point."
             )
         if counts["long_truths"]:
             yield (

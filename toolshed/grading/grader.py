@@ -92,8 +92,7 @@ class Grader:
         """Fill in the record's `output` and `scores`, and return the scores.
 
         Args:
-            record: It needs `input` (see `record_input`), `turns`, `calls` and `stop_reason`, and may have
-                `facts`.
+            record: It needs `input` (see `record_input`), `turns`, `calls` and `stop_reason`.
             variant: Which variant of a built-in scorer gives `scores`.
             also_published: Whether to fill in `published_scores` too.
 
@@ -154,5 +153,4 @@ def _sample(record: Mapping[str, Any]) -> ScorerInput:
         extra=copy.deepcopy(asked.get("extra", {})),
         calls=plain(record["calls"]),
         options=dict(asked.get("options", {})),
-        facts=plain(record.get("facts") or {}),
     )

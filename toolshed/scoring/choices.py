@@ -120,7 +120,9 @@ class _Reader:
         references = self._finder.find(text)
         if len(references) > _MAX_REFERENCES:
             return _Sentence(text, [], {one.letter for one in references})
-        offered, rejected, previous = set(), False, None
+        offered: set[str] = set()
+        previous: Reference | None = None
+        rejected = False
         for one in references:
             joined = previous and _JOINS.fullmatch(text[previous.end : one.start])  # "not A or B"
             rejected = bool(

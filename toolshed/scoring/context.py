@@ -52,7 +52,6 @@ class ScorerInput:
         extra: The row's `extra_info`.
         calls: The tool calls as records have them, each with `name`, `arguments`, `outcome` and `text`.
         options: The text of each option by letter, if the question has options.
-        facts: What each tool's `close_session` returned, by the tool's name.
     """
 
     answer: str
@@ -62,4 +61,3 @@ class ScorerInput:
     extra: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     calls: Sequence[Mapping[str, Any]] = ()
     options: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -32,6 +32,7 @@ _NUMERAL = re.compile(
     r")(?P<and_half> and a half)?"
 )
 _MAX_FIGURES = 60
+_CENTIMETRES = re.compile(r"\d\d(?![.,]?\d| ?[cm]m)")  # as in 1m80
 _NEXT_PART = re.compile(r",? ?(?:and )?")
 _LATEX = [
     (r"(?<=\d)(?=\\[dt]?frac|[¼-¾⅐-⅞])", " "),
@@ -97,6 +98,13 @@ def _single_mentions(text: str) -> Iterator[Mention]:
         )
         if (found := unit_at(text, position)) and not (quoted and text[position] in "'\""):
             unit, position = found
+            if (
+                value is not None
+                and text[position - 1] == "m"
+                and unit.size == 1
+                and _CENTIMETRES.match(text, position)
+            ):
+                value, position = value + Fraction(int(text[position : position + 2]), 100), position + 2
             if value is not None and text.startswith(" and a half", position):
                 value, position = value + Fraction(1, 2), position + len(" and a half")
         elif re.match("[a-wyz]", text[position : position + 1]):  # 3D, 2nd

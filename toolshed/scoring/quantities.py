@@ -108,6 +108,13 @@ def _scores(
         value = Quantity(given.value, given.unit or implied).to(unit)
         if not unit and given.unit and given.unit.dimension == "share" and abs(truth.value) <= 1:
             value *= given.unit.size  # 50% against 0.5
+        elif (
+            truth.unit
+            and truth.unit.dimension == "share"
+            and not (given.unit or asked)
+            and 0 < value < 1 < truth.value
+        ):
+            value /= truth.unit.size  # 0.5 against 50%
         if truth.value:
             error = abs(float(value) - float(truth.value)) / abs(float(truth.value))
         elif not value:

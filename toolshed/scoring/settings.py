@@ -27,7 +27,7 @@ class ScoringSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     judge_prompt: str | None = None
     answer_points: PointUnit | None = None
     truth_points: PointUnit | None = None
-    tolerance: float | None = pydantic.Field(None, ge=0, le=1)
+    tolerance: float | None = pydantic.Field(default=None, ge=0, le=1)
 
     @pydantic.field_validator("scorers", "judge", mode="before")
     @classmethod
