@@ -73,15 +73,15 @@ def weights_fingerprint(path: str | os.PathLike[str]) -> str | None:
     try:
         if root.is_file():
             return _file_fingerprint(root)
-        files = [file for file in root.iterdir() if file.is_file()]
+        files = list(root.iterdir())
         if not any(_WEIGHTS.fullmatch(file.name) for file in files):
             if not (root / "config.json").is_file():
                 return None
-            files += filter(Path.is_file, root.glob("[!.]*/*"))  # a model with a folder for each part
+            files += root.glob("[!.]*/*")  # a model with a folder for each part
         parts = sorted(
             (file.relative_to(root).as_posix(), _file_fingerprint(file))
             for file in files
-            if _WEIGHTS.fullmatch(file.name) or _MODEL_FILES.fullmatch(file.name)
+            if (_WEIGHTS.fullmatch(file.name) or _MODEL_FILES.fullmatch(file.name)) and file.is_file()
         )
     except (OSError, ValueError):
         return None
