@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from toolshed._util.fingerprints import argument_fingerprints, code_fingerprints
 from toolshed._util.operational import operational_names
+from toolshed.run_settings import provider_class
 from toolshed.tool_manifest import get_tool_class
-
-from .settings import provider_class
 
 if TYPE_CHECKING:
     from toolshed.agent import Provider

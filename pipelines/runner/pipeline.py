@@ -38,13 +38,13 @@ from toolshed.errors import ConfigError, InputError, ToolFault
 from toolshed.records import Record, RunFolder, RunWriter, Status, redact, shard_path
 from toolshed.records.resume import check_resume, in_words
 from toolshed.records.writer import amend_run
+from toolshed.run_settings import RunnerSettings, deciding_settings, tool_settings
 from toolshed.sdk.spec import schema_hash
 from toolshed.tracing import TracingSettings, open_tracer
 
 from .attempt import Attempt, run_sample
 from .identity import configured_provider, model_identity, tools_identity
 from .progress import Progress, printable
-from .settings import RunnerSettings, deciding_settings, tool_settings
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient

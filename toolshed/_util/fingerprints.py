@@ -90,7 +90,7 @@ def weights_fingerprint(path: str | os.PathLike[str]) -> str | None:
 
 def argument_fingerprints(arguments: Mapping[str, Any]) -> dict[str, str]:
     """For each argument that names a file, a checkpoint's folder or a downloaded hub model: its hash."""
-    found = {}
+    found: dict[str, str] = {}
     for key, value in arguments.items():
         if isinstance(value, list | tuple):
             value = dict(enumerate(value))

@@ -172,7 +172,9 @@ def _skip_space(text: str, position: int) -> int:
 
 def _functions(tools: Tools) -> dict[str, Schema]:
     """The schema of each function's parameters, under both spellings of its name."""
-    described = [{"name": tool} if isinstance(tool, str) else tool["function"] for tool in tools]
+    described: list[Schema] = [
+        {"name": tool} if isinstance(tool, str) else tool["function"] for tool in tools
+    ]
     return {
         name: function.get("parameters") or {}
         for function in described

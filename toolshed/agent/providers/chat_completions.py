@@ -103,8 +103,9 @@ class CompatibleProvider(ApiProvider):
             patient: Raise `ProviderFault` if the server stays out of reach. Otherwise that is left to a turn.
         """
         client = self.client()
-        hasty, listed = client.with_options(max_retries=0), []
-        for asker in (hasty, client) if patient or not self.model else (hasty,):
+        no_retries = client.with_options(max_retries=0)
+        listed: list[Any] = []
+        for asker in (no_retries, client) if patient or not self.model else (no_retries,):
             try:
                 listed = (await self.ask(asker.models.list)).get("data") or []
                 break
@@ -123,7 +124,7 @@ class CompatibleProvider(ApiProvider):
             (self.model,) = cards
         card: Json = cards.get(self.model, {})
         if "sglang" in (self.name, card.get("owned_by")) and not card.get("parent"):
-            card = card | await self._ask_sglang_for_source(hasty, card)
+            card = card | await self._ask_sglang_for_source(no_retries, card)
         self._card = card
         return card
 

@@ -171,7 +171,7 @@ class LocalProvider(Provider):
         settings = dict.fromkeys(WHEN_SAMPLING) | transformers_sampling(options) | {"max_new_tokens": room}
         if self.first_request is None:
             prompt = processor.apply_chat_template(chats[0], add_generation_prompt=True, tokenize=False)
-            given = {key: options[key] for key in ("seed", "stop") if key in options}
+            given: dict[str, Any] = {key: options[key] for key in ("seed", "stop") if key in options}
             self.note_request({"model": self.model, "prompt": prompt, **settings, **given})
         if options.get("stop"):
             settings |= {"stop_strings": options["stop"], "tokenizer": processor.tokenizer}
