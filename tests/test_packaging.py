@@ -1,4 +1,4 @@
-"""Annotation with real weights from a wheel, outside the checkout. An install from git gets the same files."""
+"""Annotation with real weights from a wheel, outside the checkout. Git installs the same files."""
 
 import json
 import subprocess

@@ -44,7 +44,7 @@ def main(tool_arguments: str, photos: str, out: str) -> None:
     run, data = RunFolder(out), DataSettings()
     with RunWriter(run, {}, {"pipeline": "annotate"}) as writer:
         for photo in find_inputs(Path(photos), data).photos.values():
-            started_at, loaded = time.time(), photo.read(data)
+            started_at, loaded = time.time(), photo.read()
             copy = WorkingCopy(loaded, PipelineSettings().working_pixels)
             given = {"width": loaded.image.width, "height": loaded.image.height, "digest": photo.digest()}
             record = {"id": photo.id, "status": "ok", "attempts": 1, "input": given, "calls": []}

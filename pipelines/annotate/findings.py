@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import rich.box
@@ -20,7 +20,7 @@ from toolshed.records.report import Stat, Table, write_report
 from ..runner.progress import printable
 
 _ROWS_PRINTED = 20
-_MAX_WARNINGS = 20  # distinct ones; each image's entry in annotations.json has its own
+_MAX_SENTENCES = 20  # distinct warnings, or notes; each image's entry in annotations.json has its own
 _STATS = {
     "objects": "Objects",
     "objects_3d": "With a 3D box",
@@ -52,24 +52,33 @@ def count_objects(run: RunFolder, summary: dict[str, Any]) -> None:
 
 
 def collect_warnings(run: RunFolder, summary: dict[str, Any]) -> None:
-    """Those about the folder, then each distinct one about images, with an image that it concerns."""
+    """Add the warnings about the folder and its images, and the notes on how their files were read."""
+    summary["warnings"] = [*run.info().get("warnings", ()), *_distinct(run, _warnings_of)]
+    summary["notes"] = _distinct(run, lambda image: image.get("notes", ()))
+
+
+def _warnings_of(image: Mapping[str, Any]) -> Iterator[str]:
+    yield from image.get("warnings", ())
+    if image.get("objects_left_out"):
+        yield "Some detections were left out. Raise pipeline.max_objects to keep them."
+
+
+def _distinct(run: RunFolder, sentences_of: Callable[[Mapping[str, Any]], Iterable[str]]) -> list[str]:
+    """Each sentence once, the commonest first, after the first image that it concerns."""
     counts: Counter[str] = Counter()
     first: dict[str, str] = {}
     for name, image in _images(run):
-        left_out = ["Some detections were left out. Raise pipeline.max_objects to keep them."]
-        for warning in (*image.get("warnings", ()), *(left_out if image.get("objects_left_out") else ())):
-            counts[warning] += 1
-            first[warning] = min(first.get(warning, name), name)
-    ranked = sorted(counts, key=lambda warning: (-counts[warning], first[warning], warning))
-    lines = [
-        first[warning]
-        + (f" and {counts[warning] - 1:,} more" if counts[warning] > 1 else "")
-        + f": {warning}"
-        for warning in ranked[:_MAX_WARNINGS]
-    ]
-    if more := ranked[_MAX_WARNINGS:]:
-        lines.append(f"annotations.json has {len(more):,} other warnings.")
-    summary["warnings"] = [*run.info().get("warnings", ()), *lines]
+        for sentence in sentences_of(image):
+            counts[sentence] += 1
+            first[sentence] = min(first.get(sentence, name), name)
+    ranked = sorted(counts, key=lambda sentence: (-counts[sentence], first[sentence], sentence))
+    lines = []
+    for sentence in ranked[:_MAX_SENTENCES]:
+        others = f" and {counts[sentence] - 1:,} more" if counts[sentence] > 1 else ""
+        lines.append(f"{first[sentence]}{others}: {sentence}")
+    if rest := ranked[_MAX_SENTENCES:]:
+        lines.append(f"annotations.json has {len(rest):,} more.")
+    return lines
 
 
 def count_unsaved(run: RunFolder, summary: dict[str, Any]) -> None:
@@ -88,6 +97,7 @@ def write_page(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[str])
     tools = run.info().get("tools", {})
     tables = [
         Table("Warnings", ("",), [(warning,) for warning in summary["warnings"]]),
+        Table("How the files were read", ("",), [(note,) for note in summary["notes"]]),
         Table("Why sizes are estimates", ("Caveat", "Objects"), _caveat_rows(summary)),
         Table("Objects by label", ("Label", "Count"), list(summary.get("labels", {}).items()), folded=True),
         Table("Models", ("Tool", "Version"), [(name, tools[name]["version"]) for name in tools], folded=True),
@@ -128,7 +138,8 @@ def print_findings(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[s
     if count := summary.get("up_sources", {}).get("assumed_level"):
         lines.append(f"Images whose heights are guesses (~), since {ASSUMED_UP}: {count:,}.")
     if count := summary.get("up_sources", {}).get("unknown"):
-        lines.append(f"Images without heights, since no floor or table shows which way is up: {count:,}.")
+        lines.append(f"Images without heights, since it is not known which way is up: {count:,}.")
+    lines += [f"Note: {note}" for note in summary["notes"]]
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     if figures["failed"]:
         lines.append(

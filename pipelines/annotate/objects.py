@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -72,8 +72,7 @@ class ImageAnnotations:
 
 
 def blank_annotation(detection: Detection) -> Annotation:
-    return {
-        **detection,
+    blank: dict[str, Any] = {
         "area": None,
         "mask": None,
         "truncated": touches_frame(detection["box"]) if detection["box"] else None,
@@ -82,6 +81,7 @@ def blank_annotation(detection: Detection) -> Annotation:
         "height": None,
         "merged": [],
     }
+    return cast(Annotation, {**detection, **blank})
 
 
 def add_mask(found: Annotation, mask: Array) -> None:

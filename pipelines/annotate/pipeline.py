@@ -140,8 +140,8 @@ class Annotate(Pipeline[Photo]):
             photo = await asyncio.to_thread(self._load, sample, attempt)
             del attempt.record["images"]
             await self.agent.annotate(photo.image, attempt)
-            if photo.warnings:
-                attempt.record["output"]["warnings"] = list(photo.warnings)
+            remarks = {"warnings": photo.warnings, "notes": photo.notes}
+            attempt.record["output"] |= {key: list(said) for key, said in remarks.items() if said}
             return
         copy = await asyncio.to_thread(
             lambda: WorkingCopy(self._load(sample, attempt), self.options.working_pixels)
@@ -168,7 +168,7 @@ class Annotate(Pipeline[Photo]):
     def _load(self, photo: Photo, attempt: Attempt) -> LoadedPhoto:
         given = attempt.record["input"]
         given["file"] = photo.id
-        loaded = photo.read(self.data)
+        loaded = photo.read()
         image = loaded.image
         try:
             checks.photo(image)

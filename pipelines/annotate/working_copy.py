@@ -33,12 +33,13 @@ class WorkingCopy:
         self._size, self._camera = photo.image.size, camera_of(photo.image)
         self._focal_source = "published" if photo.is_nominal else "calibration" if self._camera else None
         self._camera_from, self._warnings = photo.camera_from, list(photo.warnings)
+        self._notes = list(photo.notes)
 
     def output(self, found: ImageAnnotations, store: Callable[[Image.Image], ImageRef]) -> dict[str, Any]:
         """The record's `output`, with masks and camera at the original's size. `store` keeps the overlay."""
         view = found.view or View()
         depth = view.depth_source or ("estimated" if depth_of(self.image) is None else "measured")
-        camera, focal_source = self._camera_and_source(view)
+        camera, focal_source = self._camera_and_source(found.view)
         output = completed(
             {
                 "only_2d": found.view is None,
@@ -49,6 +50,7 @@ class WorkingCopy:
                 "up": rounded(view.up, 6) if view.up else None,
                 "up_source": view.up_source,
                 "warnings": self._warnings,
+                "notes": self._notes,
                 "objects_left_out": found.left_out,
                 "overlay": None,
                 "objects": found.objects,
@@ -61,9 +63,11 @@ class WorkingCopy:
                 one["area"] = rle.area(rle.runs(one["mask"]))
         return output
 
-    def _camera_and_source(self, view: View) -> tuple[Camera | None, str | None]:
+    def _camera_and_source(self, view: View | None) -> tuple[Camera | None, str | None]:
         """The camera that the sizes were measured with, or else what the photo's files say."""
-        if view.camera is not None and view.camera != camera_of(self.image):
+        if view is not None and view.camera is None:  # a user's own tools need not say
+            return None, view.focal_source
+        if view is not None and view.camera is not None and view.camera != camera_of(self.image):
             return view.camera.resized(*self._size), view.focal_source
         if self._camera is None and (focal := exif_focal_length(self.image)):
             return Camera.centred(focal, *self.image.size).resized(*self._size), "exif"

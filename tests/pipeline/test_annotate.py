@@ -141,6 +141,17 @@ def test_detections_past_the_limit_are_counted(toolkit, photos):
     assert "scene.png: Some detections were left out" in summary["warnings"][0]
 
 
+def test_remarks_on_the_files_reach_the_terminal_and_the_report(toolkit, photos, capsys):
+    Image.fromarray(scene_depth_mm()).save(photos / "orphan.depth.png")
+    (photos / "cam_K.txt").write_text("90 0 80\n0 90 60\n0 0 1\n")  # scene.camera.json wins over it
+    summary = annotate(photos).run(toolkit)
+    (warning,), (note,) = summary["warnings"], summary["notes"]
+    assert "orphan.depth.png" in warning and note.startswith("scene.png: ") and "cam_K.txt" in note
+    for shown in (capsys.readouterr().out, (photos.parent / "out" / "report.html").read_text()):
+        assert warning in shown and note in shown
+    assert annotations(photos)["scene.png"]["objects"][0]["size_caveats"] == []
+
+
 def test_a_run_with_the_first_releases_keys_resumes_and_exports(toolkit, photos):
     annotate(photos).run(toolkit)
     path = photos.parent / "out" / "records.jsonl"
@@ -242,7 +253,7 @@ def test_a_model_that_saves_nothing_fails_the_run_and_is_asked_again(toolkit, ph
     def run():
         overrides = ("pipeline.agent.schema={type: object}", "policy.replies=[unused]")
         pipeline = annotate(photos, *overrides, policy="scripted")
-        pipeline.agent._provider.replies = [next(answers)]
+        pipeline.agent.provider.replies = [next(answers)]
         summary = pipeline.run(toolkit)
         return summary["exit_code"], annotations(photos)["scene.png"]["data"]
 

@@ -40,7 +40,7 @@ def completed(output: Mapping[str, Any]) -> dict[str, Any]:
         return dict(output)
     image = {key: value for key, value in output.items() if key != "objects"}
     image |= {key: output.get(key) for key in (*_IMAGE_KEYS, "objects_left_out")}
-    image.setdefault("warnings", [])
+    image |= {key: output.get(key, []) for key in ("warnings", "notes")}
     return image | {"objects": [_completed_object(image, found) for found in output["objects"]]}
 
 

@@ -223,6 +223,4 @@ def _view_fields(image: Mapping[str, Any]) -> dict[str, object]:
         fields["Up"] = "unknown, so there are no heights"
     if image["objects_left_out"]:
         fields["Left out"] = f"{image['objects_left_out']} less confident, past pipeline.max_objects"
-    if image["warnings"]:
-        fields["Warnings"] = "\n".join(image["warnings"])
-    return fields
+    return fields | {key.title(): "\n".join(image[key]) for key in ("warnings", "notes") if image[key]}
