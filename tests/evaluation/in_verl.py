@@ -81,11 +81,12 @@ async def test_a_table_for_a_scorer_that_is_not_set_is_refused(step):
         await step(None)
 
 
-async def test_a_reward_above_1_stops_the_run(step):
-    with pytest.raises(InvalidScore):
-        await step("generous")
-
-
 async def test_a_scorers_exception_is_a_fault(step):
     _, records = await step("broken", "+toolshed.retries=0")
     assert [(record["status"], "scores" in record) for record in records] == [("fault", False)] * len(ROWS)
+
+
+async def test_a_reward_above_1_stops_the_run(step):
+    """This stays last: it stops every worker of the cluster."""
+    with pytest.raises(InvalidScore):
+        await step("generous")

@@ -11,10 +11,9 @@ import cachetools
 from toolshed.errors import ConfigError, InputError, unknown
 
 from . import coordinates, grasp, regions
-from .answers import MAX_ANSWER_CHARS, answer_text, unboxed
+from .answers import MAX_ANSWER_CHARS, answer_text, read_letter, read_yes_no, unboxed
 from .choices import read_choice
 from .context import Context
-from .letters import read_letter, read_yes_no
 from .options import options_in
 from .quantities import is_unconverted, read_quantity, read_true_quantity, score_number
 from .text import accepted_answers, read_text
