@@ -16,9 +16,9 @@ from toolshed._util.settings import parse_settings
 from toolshed.agent import Limits
 from toolshed.errors import ConfigError, unknown
 from toolshed.model_server import ServedProvider
+from toolshed.run_settings import deciding_settings, tool_settings
 from toolshed.tracing import TracingSettings
 
-from ..runner.settings import deciding_settings, tool_settings
 from .checks import Checks
 from .recipe import Node, Recipe
 from .stages import Stages

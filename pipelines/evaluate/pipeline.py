@@ -23,11 +23,11 @@ from toolshed.errors import ConfigError, require, unknown
 from toolshed.grading import Grader, record_input
 from toolshed.model_server import ServedProvider
 from toolshed.records import Blobs, Record, RunFolder
+from toolshed.run_settings import RunnerSettings
 from toolshed.sdk.spec import Schema, schema_hash
 from toolshed.values.trusted import hash_bytes
 
 from ..runner import Attempt, Pipeline
-from ..runner.settings import RunnerSettings
 from .display import print_results
 from .replay import Recordings, Replay
 from .report import write_eval_report

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-import toolshed
 from toolshed.agent.messages import Message
 from toolshed.agent.pictures import same_picture
 from toolshed.errors import InputError
 from toolshed.images import load_image
+from toolshed.runtime.episode.episode import Episode
 
 if TYPE_CHECKING:
     from toolshed.agent.trajectory import Trajectory
-    from toolshed.runtime.episode.episode import Episode
 
 ImageLike = Image.Image | np.ndarray[Any, Any] | str | os.PathLike[str] | bytes
 
@@ -34,7 +33,7 @@ class ConversationSession:
         self,
         session_id: str,
         initial_images: Iterable[ImageLike] | ImageLike | None = None,
-        open_episode: Callable[[], Episode] = lambda: toolshed.Episode(None),
+        open_episode: Callable[[], Episode] = lambda: Episode(None),
     ) -> None:
         self.session_id = session_id
         self.messages: list[Message] = []

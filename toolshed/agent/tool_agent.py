@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import toolshed
 from toolshed._util.coroutines import run_sync
 from toolshed._util.redaction import redact_text
 from toolshed.agent.checkpoint import conversation_prompt
@@ -25,6 +24,7 @@ from toolshed.agent.trajectory import Trajectory
 from toolshed.agent_step_types import AgentStep, StepCallback
 from toolshed.errors import ConfigError, ToolFault, unknown
 from toolshed.prompts.variables import VARIABLE_HANDLING_BASE_PROMPT
+from toolshed.runtime.episode.episode import Episode
 from toolshed.sdk.spec import Schema
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class ToolAgent:
         session = ConversationSession(
             session_id,
             initial_images,
-            lambda: toolshed.Episode(self.toolkit, context=context, enable_variables=self.enable_variables),
+            lambda: Episode(self.toolkit, context=context, enable_variables=self.enable_variables),
         )
         self.clear_session(session_id)
         self.sessions[session_id] = session
@@ -139,7 +139,7 @@ class ToolAgent:
 
     def get_raw_schemas(self) -> list[Schema]:
         """The schemas of all the toolkit's functions, before the filter, named `tool.method`."""
-        with toolshed.Episode(self.toolkit) as episode:
+        with Episode(self.toolkit) as episode:
             return episode.schemas()
 
     def get_available_tools(self) -> list[str]:
