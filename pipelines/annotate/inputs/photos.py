@@ -52,7 +52,7 @@ class Photo:
         """The camera files that were written for Toolshed."""
         return tuple(one.path for one in self.cameras if isinstance(one, CameraFile) and one.is_explicit)
 
-    def read(self, data: DataSettings | None = None) -> LoadedPhoto:
+    def read(self) -> LoadedPhoto:
         """Raises `InputError` rather than measure with a unit or a camera that is only a guess."""
         loaded = LoadedPhoto(load_image(self.path, self.data.max_pixels))
         merged = self._merge()
