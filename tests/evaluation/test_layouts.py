@@ -63,7 +63,7 @@ def test_vlmevalkits_images_are_lists_paths_or_another_rows_index(load, tmp_path
         {"index": 11, "image": [b64(1), b64(2)], "image_path": ["x.png", "y.png"]},
         {"index": 12, "image": large},
         {"index": 13, "image": "", "image_path": ["4.png", "5.png"]},
-        {"index": 14, "image": 12},
+        {"index": 14, "image": 12.0},
     ]
     assert list(map(shades, load(*rows, name="q.tsv"))) == [[1, 2], [1, 2], [3], [4, 5], [3]]
     with pytest.raises(InputError, match="'99' is missing"):
@@ -154,6 +154,11 @@ def test_the_whole_table_decides_how_an_answer_names_its_option(load, rows, form
             data.check()
     else:
         assert "".join(one.truth for one in data) == expected
+
+
+def test_one_bad_answer_does_not_spoil_the_indices_of_other_rows(load):
+    with pytest.raises(InputError, match="1 of 3 rows"):
+        load(*({"options": WORDS, "answer": answer} for answer in (0, "#REF!", 1))).check()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from typing import Any
 from toolshed.errors import InputError
 
 IMAGE_MARK = "<image>"
+MAX_IMAGES = 32
 
 _NUMBERED_MARK = re.compile(r"<image[ _]?(\d{1,3})>", re.I)
 _ITEM = re.compile(
@@ -94,6 +95,8 @@ def marks_at(text: str, positions: Any) -> str:
     """ERQA's `visual_indices`: the nth image stands before the character at the nth position."""
     if not isinstance(positions, list) or not all(isinstance(at, int) and at >= 0 for at in positions):
         raise InputError("visual_indices must be a list of positions in the question, one for each image")
+    if len(positions) > MAX_IMAGES:
+        raise InputError(f"the row is over the limit of {MAX_IMAGES} images")
     if any(positions):  # otherwise the images come first, as they do without marks
         for at, number in sorted(((at, number) for number, at in enumerate(positions, 1)), reverse=True):
             text = f"{text[:at]}<image {number}>{text[at:]}"

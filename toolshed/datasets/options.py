@@ -134,7 +134,8 @@ class AnswerKey:
     @functools.cached_property
     def _fitting(self) -> set[str]:
         forms = [{form for form, _ in _readings(*row)} for row in self._surveyed]
-        return set.intersection(*forms) if forms else set()
+        readable = [found for found in forms if found]  # a row that fits no form is refused by itself
+        return set.intersection(*readable) if readable else set()
 
     @functools.cached_property
     def _has_worded_options(self) -> bool:

@@ -104,10 +104,11 @@ class ImagesByIndex:
 
     @staticmethod
     def may_be_index(cell: Any) -> bool:
-        return isinstance(cell, int) or (isinstance(cell, str) and len(cell) <= _MAX_INDEX_CHARS)
+        return isinstance(cell, int | float) or (isinstance(cell, str) and len(cell) <= _MAX_INDEX_CHARS)
 
     def get(self, index: str) -> Any:
         """The image cell of the row with this index, or None."""
+        index = _whole(index)
         if self._places is None:
             self._places = self._store()
         if index not in self._places:
@@ -118,16 +119,22 @@ class ImagesByIndex:
         return json.loads(os.pread(self._file.fileno(), size, start))
 
     def _store(self) -> dict[str, tuple[int, int] | None]:
-        wanted = {str(cell) for _, cell in self._rows() if self.may_be_index(cell)}
+        wanted = {_whole(cell) for _, cell in self._rows() if self.may_be_index(cell)}
         places: dict[str, tuple[int, int] | None] = {}
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        for index, cell in self._rows():
+        for written, cell in self._rows():
+            index = _whole(written)
             if index in wanted and isinstance(cell, str | list) and not self.may_be_index(cell):
                 place = self._file.tell(), self._file.write(json.dumps(cell, default=str).encode())
                 places[index] = None if index in places else place
         self._file.flush()
         return places
+
+
+def _whole(index: Any) -> str:
+    """pandas writes the whole numbers of a column with gaps as 1.0."""
+    return str(index).removesuffix(".0")
 
 
 def _sampled(path: Path, only_start: bool = False) -> bytes:

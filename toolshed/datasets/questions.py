@@ -15,7 +15,7 @@ from toolshed.scoring import TASKS, detect_task
 from toolshed.values.trusted import hash_bytes
 
 from . import truths
-from .cells import decoded, listed, marks_as_words, marks_at, place_images, read_prompt, tidy
+from .cells import MAX_IMAGES, decoded, listed, marks_as_words, marks_at, place_images, read_prompt, tidy
 from .columns import Columns, Layout
 from .options import AnswerKey, Options, read_options, with_options
 from .pictures import ImagesByIndex, Picture, find_picture
@@ -23,7 +23,6 @@ from .settings import DataSettings
 from .sources import Source
 from .tables import Row, read_table
 
-MAX_IMAGES = 32
 MAX_QUESTION_CHARS = 100_000
 
 
