@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,12 @@ def test_the_source_keeps_the_rules():
     paths = [path for folder in ("toolshed", *OUTER) for path in (ROOT / folder).rglob("*.py")]
     assert len(paths) > 50
     assert [each for path in paths for each in breaches(path.relative_to(ROOT), path.read_text())] == []
+
+
+def test_no_folder_but_the_tool_catalogue_has_more_than_16_python_files():
+    tops = ("toolshed", *OUTER, "tests", "benchmarks", "examples")
+    sizes = Counter(path.parent.relative_to(ROOT) for top in tops for path in (ROOT / top).rglob("*.py"))
+    assert [str(folder) for folder, size in sizes.items() if size > 16] == ["toolshed/tools"]
 
 
 @pytest.mark.parametrize(
