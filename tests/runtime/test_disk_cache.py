@@ -4,7 +4,11 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.runtime.fake_tools import fake, lines, wait_until
+from toolshed.runtime.config import parse_tool_configs
+from toolshed.runtime.pool import worker
 from toolshed.runtime.pool.disk_cache import DiskCache
+from toolshed.runtime.request import Request
+from toolshed.runtime.toolkit import _tool_source
 
 KEY = "ab" * 16
 
@@ -43,6 +47,21 @@ def test_the_entries_read_longest_ago_are_pruned_and_no_other_file(tmp_path):
     wait_until(lambda: len(list(tmp_path.glob("00/0*"))) <= 4)
     assert [key for key in keys if cache.get(key)] == [keys[0], *keys[-3:]]
     assert (tmp_path / "00" / "notes.txt").exists()
+
+
+def test_entries_of_an_earlier_protocol_are_ignored(tmp_path, monkeypatch):
+    """Their pickles name modules that have moved since."""
+    source = _tool_source("fake", parse_tool_configs({"fake": fake()})["fake"], tmp_path)
+
+    def is_from_disk():
+        one = worker.Worker()
+        call = Request(one.load(source).spec.methods["double"], {"x": 4}, 0).to_call(0, None)
+        return one.run([call]).answers[0].from_disk
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(worker, "PROTOCOL", 1)
+        assert [is_from_disk(), is_from_disk()] == [False, True]
+    assert [is_from_disk(), is_from_disk()] == [False, True]
 
 
 def test_toolkits_share_results_only_when_their_settings_agree(start_tools_once, tmp_path):

@@ -199,7 +199,7 @@ def test_an_episodes_objects_are_freed_when_its_process_dies(programs):
         """
     )
     assert user.stdout.readline() == "open\n"
-    in_segments = len(blocks(user.pid))  # the image, if the shortcut was open by then
+    in_segments = len(blocks(user.pid))  # the image, if the local socket was open by then
     assert used() + 3_000_000 * in_segments > 3_800_000
     user.kill()
     wait_until(lambda: used() == 0 and not any(blocks(each.pid) for each in programs.alive()))

@@ -1,4 +1,4 @@
-"""Follows the events of a toolkit's pools, through their restarts. It asks only when it is asked."""
+"""Follows the events of a toolkit's pools, through their restarts. It polls only on `collect`."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from typing import Any, Literal
 
 from toolshed.errors import StartError
 from toolshed.runtime.discovery import locate
-from toolshed.runtime.pool.events import MOST_SAMPLES, MOST_SPANS, Batch, Cursor, Log, Sample, Span
+from toolshed.runtime.pool.events import MOST_SAMPLES, MOST_SPANS, Cursor, Log, Report, Sample, Span
 from toolshed.runtime.transport.base import Transport, TransportError, Unavailable
 
-#: A pool that has not answered by then holds up no other.
-PATIENCE_S = 1.0
+#: `collect` waits this long for a pool, so that a silent one does not hold up the others' figures.
+ANSWER_TIMEOUT_S = 1.0
 POOL_DIED = "its pool died"
 TOOLKIT_STOPPED = "the toolkit stopped"
 
 
 class History:
-    """What one pool has reported over all its lives, with times on this process's monotonic clock."""
+    """What one pool has reported across its restarts, with times on this process's monotonic clock."""
 
     def __init__(self) -> None:
         self.id = uuid.uuid4().hex[:8]
@@ -32,31 +32,33 @@ class History:
         self.state: Literal["up", "silent", "stopped"] = "silent"
         self.cursor = Cursor()
         self._offset = math.inf
-        self._heard_at = 0.0
+        self._reported_at = 0.0
 
-    def take(self, batch: Batch, now: float) -> None:
-        if batch.cursor.life != self.cursor.life:
-            self._offset = now - batch.now
-            reborn = min((span.start + self._offset for span in batch.ended + batch.open), default=now)
+    def take(self, report: Report, now: float) -> None:
+        if report.cursor.incarnation != self.cursor.incarnation:
+            self._offset = now - report.now
+            restarted_at = min(
+                (span.start + self._offset for span in report.ended + report.open), default=now
+            )
             self.lose(POOL_DIED)
             for span in self.open:
-                self.ended.add(replace(span, end=max(span.start, reborn)))
-        self._offset = min(self._offset, now - batch.now)  # the quickest reply is nearest the truth
-        for span in batch.ended:
+                self.ended.add(replace(span, end=max(span.start, restarted_at)))
+        self._offset = min(self._offset, now - report.now)  # the quickest reply gives the best estimate
+        for span in report.ended:
             self.ended.add(self._local(span))
-        for sample in batch.samples:
+        for sample in report.samples:
             self.samples.add(sample._replace(at=sample.at + self._offset))
-        self.open = [self._local(span) for span in batch.open]
-        self.cursor, self.status, self.state, self._heard_at = batch.cursor, batch.status, "up", now
+        self.open = [self._local(span) for span in report.open]
+        self.cursor, self.status, self.state, self._reported_at = report.cursor, report.status, "up", now
 
     def lose(self, cause: str) -> None:
-        """Workers end with their pool, which cannot say so. They count as dead since it last spoke."""
+        """Workers end with their pool, which cannot say so. They count as dead since its last report."""
         lasting = [span for span in self.open if span.end is None]
         for span in self.open:
             if span.state != "dead":
-                self.ended.add(replace(span, end=span.end or self._heard_at))
+                self.ended.add(replace(span, end=span.end or self._reported_at))
         self.open = [
-            span if span.state == "dead" else Span(span.slot, "dead", self._heard_at, span.node, cause)
+            span if span.state == "dead" else Span(span.slot, "dead", self._reported_at, span.node, cause)
             for span in lasting
         ]
 
@@ -87,7 +89,7 @@ class Watcher:
             if tool not in self._asking or self._asking[tool].done():
                 self._asking[tool] = asyncio.create_task(self._find() if tool is None else self._read(tool))
         if tools:
-            done, _ = await asyncio.wait([self._asking[tool] for tool in tools], timeout=PATIENCE_S)
+            done, _ = await asyncio.wait([self._asking[tool] for tool in tools], timeout=ANSWER_TIMEOUT_S)
             for tool in tools:
                 if self._asking[tool] in done:
                     self._asking[tool].result()

@@ -15,7 +15,7 @@ import psutil
 from toolshed._util.home import home
 from toolshed.runtime.cluster.head import GUEST_PREFIX
 
-#: Set to its token's path on a cluster that belongs to one job or server, which others must not stray into.
+#: Set to its token's path on a cluster that belongs to one job or server, which other programs must not join.
 PRIVATE_TOKEN_VARIABLE = "TOOLSHED_PRIVATE_TOKEN_PATH"
 
 
@@ -34,7 +34,7 @@ def _note(router_name: str, namespace: str) -> Path:
 
 def remember(router_name: str, namespace: str, address: str) -> None:
     """Note a toolkit's cluster, so that it is found when this machine runs several."""
-    with contextlib.suppress(OSError):  # a read-only home costs only that
+    with contextlib.suppress(OSError):  # with a read-only home, clients find the newest cluster instead
         note = _note(router_name, namespace)
         note.parent.mkdir(exist_ok=True)
         note.write_text(address)

@@ -46,14 +46,14 @@ def place(
         raise ConfigError("Pass placement_group or placement_group_size, not both.")
     machines = {m["NodeID"]: m for m in ray.nodes() if m["Alive"]}
     _check_other_resources(configs)
-    own = None
-    if group is not None:
-        layout, homes = _plan_in_group(configs, group, machines)
-        bundles = {id(slot): list(homes).index(slot.node) for slot in layout.slots}
+    own = None  # the group, if it is made here
+    if group is not None:  # either way, `ray_ids` has Ray's id for each node of the plan
+        layout, ray_ids = _plan_in_group(configs, group, machines)
+        bundles = {id(slot): list(ray_ids).index(slot.node) for slot in layout.slots}
     else:
         count = _gpu_count(size)
-        layout, homes = _plan_on_cluster(configs, machines, count)
-        group, bundles = _reserve(configs, layout, homes, count, detached)
+        layout, ray_ids = _plan_on_cluster(configs, machines, count)
+        group, bundles = _reserve(configs, layout, ray_ids, count, detached)
         own = group
     log.info("%s", layout.describe())
     replicas: dict[str, list[tuple[dict[str, Any], int]]] = {name: [] for name in configs}
@@ -68,8 +68,8 @@ def place(
         else:
             options["label_selector"] = NOT_ON_TRAINERS
             if not resources.others():
-                options |= _prefer(homes[slot.node])
-        cores = machines[homes[slot.node]]["Resources"].get("CPU", 1)
+                options |= _prefer(ray_ids[slot.node])
+        cores = machines[ray_ids[slot.node]]["Resources"].get("CPU", 1)
         replicas[slot.tool].append((options, max(1, round(min(slot.cpus, cores)))))
     return Placement(replicas, own, layout)
 
@@ -118,14 +118,14 @@ def _plan_in_group(
 ) -> tuple[Plan, dict[Node, str]]:
     if not group.wait(_RESERVE_S):
         raise ConfigError(f"The cluster has no room for the placement group {group.bundle_specs}.")
-    node_ids = ray.util.placement_group_table(group)["bundles_to_node_id"]
-    homes = {
+    hosts = ray.util.placement_group_table(group)["bundles_to_node_id"]
+    ray_ids = {
         Node(
-            f"bundle {i}", bundle.get("CPU", 0), bundle.get("GPU", 0), _gpu_memory(machines[node_ids[i]])
-        ): node_ids[i]
+            f"bundle {i}", bundle.get("CPU", 0), bundle.get("GPU", 0), _gpu_memory(machines[hosts[i]])
+        ): hosts[i]
         for i, bundle in enumerate(group.bundle_specs)
     }
-    return plan(configs, list(homes), spread=True), homes
+    return plan(configs, list(ray_ids), spread=True), ray_ids
 
 
 def _plan_on_cluster(
@@ -139,38 +139,42 @@ def _plan_on_cluster(
     deadline = time.monotonic() + _RELEASE_S
     while True:
         free = ray_internals.free_resources()
-        homes: dict[Node, str] = {}
+        ray_ids: dict[Node, str] = {}
         for key, machine in hosts.items():
             name = machine["NodeManagerHostname"]
-            if any(node.name == name for node in homes):
+            if any(node.name == name for node in ray_ids):
                 name += f" ({key[:6]})"
             has = free.get(key, {})
-            homes[Node(name, has.get("CPU", 0), has.get("GPU", 0), memory[key])] = key
+            ray_ids[Node(name, has.get("CPU", 0), has.get("GPU", 0), memory[key])] = key
         try:
             if count is None:
-                return plan(configs, list(homes)), homes
-            node = next((node for node in homes if node.gpus >= count), None)
+                return plan(configs, list(ray_ids)), ray_ids
+            node = next((node for node in ray_ids if node.gpus >= count), None)
             if node is None:
-                most = max((node.gpus for node in homes), default=0)
+                most = max((node.gpus for node in ray_ids), default=0)
                 raise ConfigError(
                     f"placement_group_size is {count}, but no node has over {most:g} GPUs free."
                 )
             part = dataclasses.replace(node, gpus=count)
-            return plan(configs, [part], spread=True), {part: homes[node]}
+            return plan(configs, [part], spread=True), {part: ray_ids[node]}
         except ConfigError:
             total = sum(machine["Resources"].get("GPU", 0) for machine in hosts.values())
-            if time.monotonic() > deadline or sum(node.gpus for node in homes) == total:
+            if time.monotonic() > deadline or sum(node.gpus for node in ray_ids) == total:
                 raise
         time.sleep(0.2)
 
 
 def _reserve(
-    configs: Mapping[str, ToolConfig], layout: Plan, homes: dict[Node, str], count: int | None, detached: bool
+    configs: Mapping[str, ToolConfig],
+    layout: Plan,
+    ray_ids: dict[Node, str],
+    count: int | None,
+    detached: bool,
 ) -> tuple[PlacementGroup | None, dict[int, int]]:
     """A bundle per card holds Ray to the plan. Returns the group and each slot's bundle, by `id`."""
     cards = [dataclasses.replace(card, slots=list(card.slots)) for card in layout.cards]
     if count is not None:
-        cards += [Card(next(iter(homes)), 1) for _ in range(count - layout.gpus)]
+        cards += [Card(next(iter(ray_ids)), 1) for _ in range(count - layout.gpus)]
         cards[0].slots += [slot for slot in layout.slots if not slot.gpus]
     if not cards:
         return None, {}
@@ -178,13 +182,13 @@ def _reserve(
     if count is not None:
         bundles = [bundle | {"GPU": card.capacity} for bundle, card in zip(bundles, cards, strict=True)]
     # Where all cards are alike Ray may choose the nodes, and so move a bundle when its node is lost.
-    pinned = count is not None or len({node.gpu_memory_gb for node in homes if node.gpus}) > 1
+    pinned = count is not None or len({node.gpu_memory_gb for node in ray_ids if node.gpus}) > 1
     group = ray.util.placement_group(
         bundles,
         strategy="PACK",
         lifetime="detached" if detached else None,
         bundle_label_selector=[
-            {"ray.io/node-id": homes[card.node]} if pinned else NOT_ON_TRAINERS for card in cards
+            {"ray.io/node-id": ray_ids[card.node]} if pinned else NOT_ON_TRAINERS for card in cards
         ],
     )
     if not group.wait(_RESERVE_S):

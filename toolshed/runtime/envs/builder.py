@@ -18,7 +18,7 @@ from toolshed.runtime.config import EnvRecipe
 
 log = logging.getLogger(__name__)
 
-#: What a worker imports. Toolshed itself is lent to it by the program that starts it.
+#: What a worker imports. Toolshed itself comes from the program that starts it, through PYTHONPATH.
 WORKER_PACKAGES = (
     "ray",
     "docstring-parser",

@@ -53,15 +53,15 @@ class Sample(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """How far a reader has got. A pool that has restarted has another `life`."""
+    """How far a reader has got. A pool that has restarted has another `incarnation`."""
 
-    life: str = ""
+    incarnation: str = ""
     spans: int = 0
     samples: int = 0
 
 
 @dataclass(frozen=True)
-class Batch:
+class Report:
     cursor: Cursor
     now: float  # on the pool's clock, as all its times are
     ended: list[Span]
@@ -91,7 +91,7 @@ class Log(Generic[T]):
 class Feed:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._life = uuid.uuid4().hex
+        self._incarnation = uuid.uuid4().hex
         self._spans: Log[Span] = Log(MOST_SPANS)
         self._samples: Log[Sample] = Log(MOST_SAMPLES)
         self._open: dict[int, Span] = {}  # a run that has ended stays here, since the next may join it
@@ -140,17 +140,17 @@ class Feed:
         )
         self._lengths, self._sampled_at, self._totals = [], now, totals
 
-    def read(self, cursor: Cursor, status: dict[str, Any]) -> Batch:
+    def read(self, cursor: Cursor, status: dict[str, Any]) -> Report:
         now = self._clock()
         for slot, span in self._open.items():
             if span.end is not None and now - span.start >= GRAIN_S:  # no run can join it any more
                 self._spans.add(span)
-                self._open[slot] = _rest_after(span)
+                self._open[slot] = _idle_after(span)
         current = [replace(span) for span in self._open.values()]
-        current += [_rest_after(span) for span in current if span.end is not None]
-        cursor = cursor if cursor.life == self._life else Cursor()
-        return Batch(
-            Cursor(self._life, self._spans.count, self._samples.count),
+        current += [_idle_after(span) for span in current if span.end is not None]
+        cursor = cursor if cursor.incarnation == self._incarnation else Cursor()
+        return Report(
+            Cursor(self._incarnation, self._spans.count, self._samples.count),
             now,
             self._spans.since(cursor.spans),
             current,
@@ -161,11 +161,11 @@ class Feed:
     def _close(self, span: Span, now: float) -> None:
         if span.end is not None:
             self._spans.add(span)
-            span = _rest_after(span)
+            span = _idle_after(span)
         span.end = now
         self._spans.add(span)
 
 
-def _rest_after(run: Span) -> Span:
+def _idle_after(run: Span) -> Span:
     assert run.end is not None
     return Span(run.slot, "available", run.end, run.node)

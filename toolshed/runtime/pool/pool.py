@@ -11,7 +11,7 @@ from typing import Any
 
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
-from toolshed.runtime.pool.events import Batch, Cursor
+from toolshed.runtime.pool.events import Cursor, Report
 from toolshed.runtime.pool.mailbox import Mailbox
 from toolshed.runtime.pool.replicas import Replica, Replicas
 from toolshed.runtime.pool.result_cache import ResultCache
@@ -119,7 +119,7 @@ class Pool(PoolEndpoint):
             ],
         }
 
-    async def events(self, cursor: Cursor) -> Batch:
+    async def events(self, cursor: Cursor) -> Report:
         return self._replicas.feed.read(cursor, await self.status())
 
     async def worker_stats(self) -> list[bytes]:
@@ -234,7 +234,7 @@ class Pool(PoolEndpoint):
             return
         if broken.out_of_memory:
             self._queue.shrink(len(jobs))
-        for job in reversed(jobs):  # nothing says which was at fault, so none is charged with it
+        for job in reversed(jobs):  # any of them may be the cause, so none counts it as a failure
             job.alone = not broken.out_of_memory
             self._requeue(job)
 

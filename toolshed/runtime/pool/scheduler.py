@@ -145,7 +145,7 @@ class Scheduler:
             chosen = set(itertools.islice(items, count))
             if (
                 num_workers > 1
-            ):  # left behind, a call on a held image would age until another worker encodes it
+            ):  # take the calls on this worker's kept images too, or another would encode them
                 chosen.update(worker.holds)
             return [job for job in candidates if (job.image or job) in chosen][: self.most_per_rpc]
         budget = min(max(_PACK_S[0], (now - first.queued_at) / 2), _PACK_S[1])

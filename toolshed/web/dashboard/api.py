@@ -25,7 +25,7 @@ def router(site: Site) -> APIRouter:
     watcher_of = functools.cache(Watcher)
 
     @routes.get("")
-    async def news(after: str = "") -> Json:
+    async def updates(after: str = "") -> Json:
         """The present, and what has happened since the reply whose `cursor` is `after`."""
         toolkit = site.tools()
         watcher = watcher_of(toolkit.router_name, toolkit.namespace)
@@ -42,7 +42,7 @@ def router(site: Site) -> APIRouter:
                 "problem": watcher.problem,
                 "verdict": judge(found) if found else None,
                 "tools": [
-                    {"name": name, "figures": found[name], **_news(history, counts.get(history.id), now)}
+                    {"name": name, "figures": found[name], **_updates(history, counts.get(history.id), now)}
                     for name, history in histories.items()
                 ],
             }
@@ -59,7 +59,7 @@ def _read_cursor(text: str) -> dict[str, tuple[int, int]]:
         raise InputError("`after` must be the `cursor` of an earlier reply, or empty.") from None
 
 
-def _news(history: History, counts: tuple[int, int] | None, now: float) -> dict[str, Any]:
+def _updates(history: History, counts: tuple[int, int] | None, now: float) -> dict[str, Any]:
     spans, samples = counts or (0, 0)
     return {
         "state": history.state,
