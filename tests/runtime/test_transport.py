@@ -15,7 +15,15 @@ from toolshed.errors import ConfigError, StartError
 from toolshed.runtime import discovery
 from toolshed.runtime.cluster import ray_internals
 from toolshed.runtime.transport.base import Transport
-from toolshed.runtime.transport.messages import Answer, Blob, Call, ExchangeRequest, RunResponse
+from toolshed.runtime.transport.messages import (
+    Answer,
+    Blob,
+    Call,
+    ExchangeRequest,
+    RunResponse,
+    flatten,
+    unflatten,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,10 +50,13 @@ def test_a_transport_is_one_class_with_one_method(toolkit):
 
 
 def test_messages_arrive_with_their_fields_named():
+    def sent(message, item_kind):
+        return unflatten(type(message), item_kind, pickle.loads(pickle.dumps(flatten(message))))
+
     call = Call(7, "add", "key", {"a": (b"1", ())}, 1, None, None)
-    request = pickle.loads(pickle.dumps(ExchangeRequest([call], "session", True, [3], False)))
+    request = sent(ExchangeRequest([call], "session", True, [3], False), Call)
     assert (request.calls[0].method, request.calls, request.cancelled) == ("add", [call], [3])
-    response = pickle.loads(pickle.dumps(RunResponse([Answer("ok", b"", (Blob("k", 0, 9),))], 0.5)))
+    response = sent(RunResponse([Answer("ok", b"", (Blob("k", 0, 9),))], 0.5), Answer)
     assert (response.answers[0].blobs[0].size, response.seconds) == (9, 0.5)
 
 

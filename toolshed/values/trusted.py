@@ -105,17 +105,17 @@ def encode(value: Any, *, hashing: bool = False) -> tuple[bytes, list[Any]]:
         pickler.fast = False
         pickler.dump(value)
     data = file.getvalue()
-    if (
-        len(data) >= 2 * LARGE and type(value) is not Encoded
-    ):  # a long list or text: keep the pickle itself apart too
+    if len(data) >= 2 * LARGE and type(value) is not Encoded:  # a long list or text: its pickle goes apart
         return encode(Encoded(_Apart(data), tuple(pickler.buffers)))
     return data, pickler.buffers
 
 
 def decode(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
     """The value again. Large arrays are read-only views of their buffers; all else is a fresh copy."""
+    if not (buffers := list(buffers)):
+        return pickle.loads(data)
     unpickler = _Unpickler(io.BytesIO(data))
-    unpickler.buffers = list(buffers)
+    unpickler.buffers = buffers
     return unpickler.load()
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from typing import Any
+
 from cachetools import LRUCache
 
 from toolshed.runtime.transport.messages import Answer
@@ -13,7 +16,8 @@ class ResultCache:
     """Answers are immutable bytes and object references, so no caller can alter one."""
 
     def __init__(self, max_bytes: float) -> None:
-        self._entries: LRUCache[str, Answer] = LRUCache(max_bytes, _size)
+        # As plain tuples, which the garbage collector stops visiting.
+        self._entries: LRUCache[str, tuple[Any, ...]] = LRUCache(max_bytes, _size)
 
     @property
     def bytes(self) -> float:
@@ -21,16 +25,19 @@ class ResultCache:
 
     def get(self, key: str, lost_ref: str | None = None) -> Answer | None:
         """The answer, unless it holds the buffer that the caller has found to be lost."""
-        answer = self._entries.get(key)
-        if answer and lost_ref and any(blob.ref.hex() == lost_ref for blob in answer.blobs):
+        if key not in self._entries:
+            return None
+        answer = Answer(*self._entries[key])
+        if lost_ref and any(blob.ref.hex() == lost_ref for blob in answer.blobs):
             del self._entries[key]
             return None
         return answer
 
     def put(self, key: str, answer: Answer) -> None:
-        if _size(answer) <= self._entries.maxsize:
-            self._entries[key] = answer
+        with contextlib.suppress(ValueError):  # it is larger than the whole cache
+            self._entries[key] = answer.status, answer.body, answer.blobs
 
 
-def _size(answer: Answer) -> int:
-    return _ENTRY_BYTES + len(answer.body) + sum([blob.size for blob in answer.blobs])
+def _size(entry: tuple[Any, ...]) -> int:
+    _, body, blobs = entry
+    return _ENTRY_BYTES + len(body) + (sum(blob.size for blob in blobs) if blobs else 0)

@@ -12,7 +12,7 @@ import ray
 
 from toolshed._util.event_loop import run_blocking
 from toolshed.errors import StartError, ToolshedError
-from toolshed.runtime.transport.messages import ExchangeRequest, ExchangeResponse
+from toolshed.runtime.transport.messages import ExchangeRequest, ExchangeResponse, Reply, flatten, unflatten
 from toolshed.runtime.transport.segments import for_remote_peer
 
 #: How long a caller waits for a peer that is `Unavailable`.
@@ -52,8 +52,7 @@ class Transport(ABC):
     async def exchange(self, request: ExchangeRequest) -> ExchangeResponse | None:
         """Give tool calls to a pool, and wait for its next replies. `Pool.exchange` has the details."""
         request = request._replace(calls=[*map(for_remote_peer, request.calls)])
-        response: ExchangeResponse | None = await self.call("exchange_remote", request)
-        return response
+        return unflatten(ExchangeResponse, Reply, await self.call("exchange_remote", flatten(request)))
 
     def call_blocking(self, method: str, *args: Any) -> Any:
         """Call a method that is safe to repeat, and wait for its result, also while the peer restarts."""

@@ -5,15 +5,14 @@ A pool reads none of a call's or a result's bytes, so it needs no tool's depende
 
 from __future__ import annotations
 
-import copyreg
-import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from toolshed.sdk.spec import ToolSpec
 from toolshed.tool_result import Outcome
 
+M = TypeVar("M")
 INTERACTIVE, BATCH = 0, 1
 PRIORITIES = {"interactive": INTERACTIVE, "batch": BATCH}
 
@@ -89,14 +88,8 @@ class ExchangeResponse(NamedTuple):
     room: list[int]  # how many more calls the queue of each priority takes
 
 
-class RunRequest(NamedTuple):
-    """Pool to worker. Only pure calls come several at a time."""
-
-    calls: list[Call]
-
-
 class RunResponse(NamedTuple):
-    """Worker to pool."""
+    """Worker to pool, for a list of calls."""
 
     answers: list[Answer]
     seconds: float
@@ -129,26 +122,17 @@ def result_refs(results: Iterable[Answer | Reply]) -> list[Any]:
     return [blob.ref for result in results for blob in result.blobs]
 
 
-# Named tuples pickle several times slower than plain ones. So the list that each of these messages begins
-# with travels as plain tuples, which get their names back on arrival.
-_ITEM_TYPES: dict[Any, Any] = {
-    ExchangeRequest: Call,
-    ExchangeResponse: Reply,
-    RunRequest: Call,
-    RunResponse: Answer,
-}
-_BY_NAME = {kind.__name__: kind for kind in _ITEM_TYPES}
-
-
-def _reduce(message: Any) -> tuple[Any, tuple[Any, ...]]:
+def flatten(message: Any) -> Any:
+    """A request or response as plain tuples, which pickle several times faster. Other values pass through."""
+    if not isinstance(message, tuple):
+        return message
     items, *others = message
-    return _rebuild, (type(message).__name__, [*map(tuple, items)], *others)
+    return [*map(tuple, items)], *others
 
 
-def _rebuild(name: str, items: list[tuple[Any, ...]], *others: Any) -> Any:
-    kind = _BY_NAME[name]
-    return kind([*map(tuple.__new__, itertools.repeat(_ITEM_TYPES[kind]), items)], *others)
-
-
-for _kind in _ITEM_TYPES:
-    copyreg.pickle(_kind, _reduce)
+def unflatten(kind: Callable[..., M], item_kind: Any, flat: Any) -> M:
+    """The message again, of `kind`, whose first field is a list of `item_kind`."""
+    if not isinstance(flat, tuple):
+        return cast(M, flat)
+    items, *others = flat
+    return kind([*map(item_kind._make, items)], *others)

@@ -10,15 +10,26 @@ import asyncio
 import itertools
 import weakref
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.base import RayTransport, TransportError
 from toolshed.runtime.transport.local_socket import LocalChannel, connect
-from toolshed.runtime.transport.messages import ExchangeRequest, ExchangeResponse, argument_refs, result_refs
+from toolshed.runtime.transport.messages import (
+    Call,
+    ExchangeRequest,
+    ExchangeResponse,
+    Reply,
+    argument_refs,
+    flatten,
+    result_refs,
+    unflatten,
+)
 
-_TAKE_THROUGH_RAY = "the response has an object reference"
+T = TypeVar("T")
+_ASK_RAY = "the response has an object reference"
 
 
 class PoolTransport(RayTransport):
@@ -32,35 +43,30 @@ class PoolTransport(RayTransport):
         self._open_on_ray = 0  # exchanges that one sent over the socket could overtake
 
     async def exchange(self, request: ExchangeRequest) -> ExchangeResponse | None:
-        if self.socket is not None and not self.socket.is_open:
-            self.socket, self._should_connect = None, True
-        if self.socket is not None:
-            response: ExchangeResponse | None = await self._exchange_locally(self.socket, request)
+        if (socket := self.socket) is not None and not socket.is_open:
+            socket, self.socket, self._should_connect = None, None, True
+        if socket is None:
+            response = await self._through_ray(super().exchange(request))
+            if self._should_connect:
+                self._should_connect = False
+                spawn(self._connect())
             return response
-        self._open_on_ray += 1
-        try:
-            response = await super().exchange(request)
-        finally:
-            self._open_on_ray -= 1
-        if self._should_connect:
-            self._should_connect = False
-            spawn(self._connect())
-        return response
-
-    async def _exchange_locally(self, socket: LocalChannel, request: ExchangeRequest) -> Any:
         ticket = socket.address, next(self._numbers)
         if self._open_on_ray or not segments.are_all_segments(argument_refs(request.calls)):
-            self._open_on_ray += 1
-            try:
-                response = await self.call("exchange_local", *ticket, request)
-            finally:
-                self._open_on_ray -= 1
-        else:
-            answer = await socket.call("_exchange_on_socket", *ticket, request)
-            response = await self.call("held_response", *ticket) if answer == _TAKE_THROUGH_RAY else answer
+            flat = await self._through_ray(self.call("exchange_local", *ticket, flatten(request), False))
+        elif (flat := await socket.call("exchange_local", *ticket, flatten(request), True)) == _ASK_RAY:
+            flat = await self.call("held_response", *ticket)
+        response = unflatten(ExchangeResponse, Reply, flat)
         if response is not None and result_refs(response.replies):
             socket.notify("_release", *ticket)
         return response
+
+    async def _through_ray(self, exchange: Awaitable[T]) -> T:
+        self._open_on_ray += 1
+        try:
+            return await exchange
+        finally:
+            self._open_on_ray -= 1
 
     async def _connect(self) -> None:
         try:
@@ -83,28 +89,29 @@ class PoolEndpoint(ABC):
     @abstractmethod
     async def exchange(self, request: ExchangeRequest) -> ExchangeResponse | None: ...
 
-    async def exchange_remote(self, request: ExchangeRequest) -> ExchangeResponse | None:
+    async def exchange_remote(self, flat_request: Any) -> Any:
         """For a client that cannot read this machine's shared memory."""
-        response = await self.exchange(request)
-        for index, reply in enumerate(response.replies if response else ()):
-            if response and reply.blobs:
+        response = await self.exchange(unflatten(ExchangeRequest, Call, flat_request))
+        replies = response.replies if response else []
+        for index, reply in enumerate(replies):
+            if reply.blobs:
                 blobs = tuple(blob._replace(ref=segments.remote_ref(blob.ref)) for blob in reply.blobs)
-                response.replies[index] = reply._replace(blobs=blobs)
-        return response
+                replies[index] = reply._replace(blobs=blobs)
+        return flatten(response)
 
-    async def exchange_local(
-        self, address: str, number: int, request: ExchangeRequest
-    ) -> ExchangeResponse | None:
-        """For a client that is connected at `address`."""
-        if address not in self._held:  # it was connected before this pool restarted, perhaps on another node
-            return await self.exchange_remote(request)
-        response = await self.exchange(request)
-        if response is not None and result_refs(response.replies) and address in self._held:
-            self._held[address][number] = response
-        return response
+    async def exchange_local(self, address: str, number: int, flat_request: Any, on_socket: bool) -> Any:
+        """For a client that is connected at `address`, whether it calls on that socket or through Ray."""
+        if (held := self._held.get(address)) is None:  # this pool has restarted since, perhaps elsewhere
+            return await self.exchange_remote(flat_request)
+        response = await self.exchange(unflatten(ExchangeRequest, Call, flat_request))
+        if response is not None and (refs := result_refs(response.replies)):
+            held[number] = response
+            if on_socket and not segments.are_all_segments(refs):
+                return _ASK_RAY
+        return flatten(response)
 
-    async def held_response(self, address: str, number: int) -> ExchangeResponse:
-        return self._held[address][number]
+    async def held_response(self, address: str, number: int) -> Any:
+        return flatten(self._held[address][number])
 
     async def connect_socket(self, address: str) -> bool:
         """Serve a client over its socket too, and say whether that is within reach."""
@@ -120,10 +127,5 @@ class PoolEndpoint(ABC):
             spawn(serve())
         return connection is not None
 
-    async def _exchange_on_socket(self, address: str, number: int, request: ExchangeRequest) -> Any:
-        response = await self.exchange_local(address, number, request)
-        fits = response is None or segments.are_all_segments(result_refs(response.replies))
-        return response if fits else _TAKE_THROUGH_RAY
-
     async def _release(self, address: str, number: int) -> None:
-        self._held.get(address, {}).pop(number, None)
+        self._held[address].pop(number, None)

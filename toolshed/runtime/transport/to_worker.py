@@ -21,12 +21,14 @@ from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.base import RayTransport, Stopped, TransportError, Unavailable, ray_result
 from toolshed.runtime.transport.local_socket import LocalChannel, connect, serve_in_turn
 from toolshed.runtime.transport.messages import (
+    Answer,
     Broken,
     Call,
-    RunRequest,
     RunResponse,
     argument_refs,
+    flatten,
     result_refs,
+    unflatten,
 )
 from toolshed.runtime.transport.refs import LostRef, OutOfBand
 from toolshed.values.trusted import Buffer
@@ -59,9 +61,10 @@ class WorkerTransport(RayTransport):
 
     def run(self, calls: list[Call]) -> Awaitable[RunResponse | Broken]:
         """Send a batch of tool calls at once."""
-        request = RunRequest(calls if self._socket else [*map(segments.for_remote_peer, calls)])
+        calls = calls if self._socket else [*map(segments.for_remote_peer, calls)]
+        request = [*map(tuple, calls)]  # as `flatten` does
         expected = sum(self._expected.get(call.method, 0) for call in calls)
-        if expected or not segments.are_all_segments(argument_refs(request.calls)):
+        if expected or not segments.are_all_segments(argument_refs(calls)):
             return self._receive(calls, *self._call_for_buffers("run_and_take", expected, request))
         return self._receive(calls, self.call("run_and_take", 0, request), [])
 
@@ -82,10 +85,9 @@ class WorkerTransport(RayTransport):
 
     async def _receive(self, calls: list[Call], sent: Awaitable[Any], refs: list[Any]) -> Any:
         try:
-            response: RunResponse | Broken = await sent
-            if isinstance(response, Broken) or not (refs or result_refs(response.answers)):
+            response: RunResponse | Broken = unflatten(RunResponse, Answer, await sent)
+            if isinstance(response, Broken) or not ((found := result_refs(response.answers)) or refs):
                 return response
-            found = result_refs(response.answers)
             if any(type(ref) is LostRef for ref in found):  # before this process had opened its segments
                 raise Stopped
             if (missing := sum(type(ref) is int for ref in found) - len(refs)) > 0:
@@ -133,10 +135,10 @@ class WorkerEndpoint(ABC):
         self._outgoing[position] = bytes(buffer) if may_change else buffer
         return position
 
-    def run_and_take(self, count: int, request: RunRequest) -> Any:
+    def run_and_take(self, count: int, flat_calls: list[Any]) -> Any:
         """The response, then the first `count` buffers. The pool guesses that number from earlier calls."""
         self._outgoing, self._positions, self._segments = {}, itertools.count(), []
-        response = self.run(request.calls)
+        response = flatten(self.run([*map(Call._make, flat_calls)]))
         return self.take(count, response) if count else response
 
     def take(self, count: int, first: Any = None) -> tuple[Any, ...]:
