@@ -13,6 +13,7 @@ from tests.slurm.bed import wait_for
 from toolshed import get_toolkit
 from toolshed._util.files import write_json
 from toolshed.errors import StartError
+from toolshed.launch.commands.manage import status
 from toolshed.launch.export_schemas import main as export_schemas
 from toolshed.runtime.cluster.addresses import has_node_of, token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
@@ -184,3 +185,14 @@ def test_a_node_of_one_cluster_is_not_taken_for_a_node_of_another(ray_cluster):
     port = ray_cluster.rpartition(":")[2]
     assert has_node_of(f"localhost:{port}")
     assert not has_node_of(f"192.0.2.1:{port}")  # only compared, never contacted
+
+
+def test_a_server_of_the_first_release_is_named_as_one_and_still_has_a_status(served, capsys):
+    write_json(served.record.connection_path, served.place | {"version": "0.2.0", "url": "http://node:1"})
+    with pytest.raises(
+        StartError, match=r"runs Toolshed 0\.2\.0, and this is .*protocol 2.*toolshed down far"
+    ):
+        get_toolkit("far")
+    assert status(["far"]) == 0
+    shown = capsys.readouterr()
+    assert "far: ready" in shown.out and "0.2.0" in shown.err

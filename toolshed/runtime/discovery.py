@@ -14,7 +14,6 @@ from typing import Any
 import ray
 
 from toolshed._util.event_loop import run_blocking, submit
-from toolshed._version import __version__
 from toolshed.errors import StartError
 from toolshed.runtime.cluster import addresses
 from toolshed.runtime.cluster import connection as cluster
@@ -135,7 +134,7 @@ class Attachment:
                 f"The server {name!r} listens only to {endpoint['node']} itself. "
                 "Start it with listen=0.0.0.0, or with cluster=slurm."
             )
-        if endpoint["version"] not in (SERVER_VERSION, __version__):
+        if endpoint["version"] != SERVER_VERSION:
             raise StartError(
                 f"The server {name!r} runs Toolshed {endpoint['version']}, and this is {SERVER_VERSION}. "
                 f"Use the server's version, or run `toolshed down {name}` and serve it again."

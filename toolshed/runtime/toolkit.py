@@ -179,11 +179,3 @@ def _await_loading(pools: dict[str, Any], configs: dict[str, ToolConfig]) -> Non
             lacks_module = "ModuleNotFoundError" in loaded.cause or "MissingExtra" in loaded.cause
             needs_one = configs[name].env_recipe and lacks_module
             raise StartError(f"The tool {name!r} did not load.\n{loaded.cause}{hint if needs_one else ''}")
-
-
-def __getattr__(name: str) -> Any:
-    if name != "start_toolkit":
-        raise AttributeError(name)
-    from toolshed.start import start_toolkit
-
-    return start_toolkit

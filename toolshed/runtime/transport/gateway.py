@@ -100,9 +100,3 @@ class _Session(protocol.GatewayChannel):
 
     def find_ref(self, name: int | str) -> Any:
         return LostRef(name) if isinstance(name, str) else self._refs[name]
-
-
-def Gateway(name: str, namespace: str, token: bytes, host: str) -> GatewayServer:
-    from toolshed.runtime.registry import look_up
-
-    return GatewayServer(*look_up(name, namespace), token, host)
