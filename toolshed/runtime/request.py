@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from toolshed.runtime.transport.messages import Call
 from toolshed.runtime.transport.payloads import pack
 from toolshed.sdk.spec import MethodSpec
 from toolshed.values.trusted import hash_bytes
+
+_REF = operator.attrgetter("ref")
 
 
 class Request:
@@ -24,7 +27,7 @@ class Request:
 
     def _key(self, arguments: Mapping[str, Any]) -> str:
         """One key for `x=1`, `x=1.0` and a default of 1, where the method makes a float of each."""
-        parts = []
+        parts = [self.method.name.encode()]
         for name in sorted(arguments):
             value, handle = arguments[name], self.arguments[name]
             default = self.method.properties.get(name, {}).get("default")
@@ -32,13 +35,14 @@ class Request:
                 value = float(value)
                 handle = pack(value)
             if default is None or type(value) is not type(default) or value != default:
-                parts.append((name, handle.key()))
-        return hash_bytes(repr((self.method.name, parts)).encode())
+                parts += name.encode(), handle.data
+                if handle.buffers:  # their number is in the pickle
+                    parts += [buffer.key.encode() for buffer in handle.buffers]
+        return hash_bytes(*parts)
 
     def to_call(self, call_id: int, lost_ref: str | None) -> Call:
         arguments = {
-            name: (handle.data, tuple([each.ref for each in handle.buffers]))
-            for name, handle in self.arguments.items()
+            name: (handle.data, tuple(map(_REF, handle.buffers))) for name, handle in self.arguments.items()
         }
         return Call(call_id, self.method.name, self.key, arguments, self.priority, self.image, lost_ref)
 

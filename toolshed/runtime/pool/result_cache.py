@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from cachetools import LRUCache
@@ -34,8 +33,9 @@ class ResultCache:
         return answer
 
     def put(self, key: str, answer: Answer) -> None:
-        with contextlib.suppress(ValueError):  # it is larger than the whole cache
-            self._entries[key] = answer.status, answer.body, answer.blobs
+        entry = answer.status, answer.body, answer.blobs
+        if _size(entry) <= self._entries.maxsize:
+            self._entries[key] = entry
 
 
 def _size(entry: tuple[Any, ...]) -> int:

@@ -70,7 +70,7 @@ class Scheduler:
 
     def assign(self, worker: WorkerState, workers: Sequence[WorkerState], now: float) -> list[Job]:
         """Move the next batch from the queue to an idle worker. It never waits for a batch to fill."""
-        for queue in self.queues:
+        for queue in filter(None, self.queues):
             window = list(itertools.islice(queue, _WINDOW))
             if self.one_at_a_time & {job.method for other in workers for job in other.running[:1]}:
                 window = [job for job in window if job.method not in self.one_at_a_time]
@@ -136,7 +136,7 @@ class Scheduler:
     def _fill(self, window: list[Job], worker: WorkerState, num_workers: int, now: float) -> list[Job]:
         """The first job, and those that gain from running with it, up to a fair share of the queue."""
         first = window[0]
-        if first.key is None or first.alone:
+        if first.key is None or first.alone or len(window) == 1:
             return [first]
         candidates = [job for job in window if job.key is not None and not job.alone]
         if self.batch_limit > 1 or self.keeps:

@@ -132,7 +132,7 @@ class Worker(WorkerEndpoint):
             return self._answer(call, ToolResult(text=f"The result cannot be sent: {error}", is_error=True))
         if call.key and self._disk and result.outcome in CACHEABLE:
             self._disk.put(self._result_key(call), result.outcome, body, buffers)
-        return Answer(result.outcome, body, self._blobs(call, buffers, may_change))
+        return Answer(result.outcome, body, self._blobs(call, buffers, may_change) if buffers else ())
 
     def _blobs(self, call: Call, buffers: list[Buffer], may_change: bool = False) -> tuple[Blob, ...]:
         blobs = []

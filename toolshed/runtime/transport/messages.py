@@ -5,6 +5,7 @@ A pool reads none of a call's or a result's bytes, so it needs no tool's depende
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar, cast
@@ -135,4 +136,4 @@ def unflatten(kind: Callable[..., M], item_kind: Any, flat: Any) -> M:
     if not isinstance(flat, tuple):
         return cast(M, flat)
     items, *others = flat
-    return kind([*map(item_kind._make, items)], *others)
+    return kind([*map(tuple.__new__, itertools.repeat(item_kind), items)], *others)  # `_make`, but quicker

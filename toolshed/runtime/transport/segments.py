@@ -160,7 +160,7 @@ def share(buffer: Buffer) -> Segment | None:
 
 
 def are_all_segments(refs: Iterable[Any]) -> bool:
-    return all(type(ref) is Segment for ref in refs)
+    return {*map(type, refs)} <= {Segment}
 
 
 def remote_ref(ref: Any) -> Any:
