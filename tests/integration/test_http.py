@@ -17,9 +17,9 @@ from toolshed.agent import Message
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault
 from toolshed.geometry import Camera
 from toolshed.images import attach_depth
+from toolshed.integration._problem import Problem
 from toolshed.integration._rollouts import Rollouts
 from toolshed.integration._sharing import shared
-from toolshed.integration._task import Task
 from toolshed.serving import http_client, http_protocol
 from toolshed.serving.http_client import RemoteToolkit
 from toolshed.serving.http_server import EpisodeServer
@@ -122,7 +122,7 @@ async def test_a_server_that_comes_back_with_a_new_token_costs_one_retry(toolkit
     with shared(toolkit, tmp_path, ["painter.red"], retries=1) as path:
         assert (tmp_path / "token").stat().st_mode & 0o077 == 0
         rollouts = Rollouts.from_file(path)
-        first = rollouts.begin(task := Task([Message("user", "Red?", [photo(1)])]))
+        first = rollouts.begin(task := Problem([Message("user", "Red?", [photo(1)])]))
         await first.step(call("painter.red", image_index=0))
     (tmp_path / "token").write_text("\ufeffnew\r\n")
     with EpisodeServer(toolkit, "new", port=int(rollouts.tools.toolkit.url.rpartition(":")[2])):

@@ -16,7 +16,7 @@ TRAINER = """
 import asyncio, sys
 from toolshed.agent import Message
 from toolshed.integration._rollouts import Rollouts
-from toolshed.integration._task import Task
+from toolshed.integration._problem import Problem
 
 async def play(attempt):
     await attempt.call("squarer.squares", {"count": 200_000})
@@ -24,7 +24,7 @@ async def play(attempt):
 
 for path in sys.argv[1:]:
     rollouts = Rollouts.from_file(path)
-    _, reply = asyncio.run(rollouts.run(Task([Message("user", "Add them up.")]), play))
+    _, reply = asyncio.run(rollouts.run(Problem([Message("user", "Add them up.")]), play))
     print(type(rollouts.tools.toolkit).__name__, reply.text)
 """
 

@@ -19,7 +19,6 @@ import time
 import psutil
 
 from toolshed.runtime.cluster import ray_internals
-from toolshed.runtime.cluster.ray_internals import silence_ray as silence_ray
 
 #: Named actors that end in this keep the cluster up.
 POOL_SUFFIX = "/pool"
@@ -39,7 +38,7 @@ def main(joining: str | None = None) -> None:
     os.environ.pop("RAY_ADDRESS", None)
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    silence_ray(also=["start_monitor"])  # the autoscaler, which has nothing to do on one machine
+    ray_internals.silence_ray(also=["start_monitor"])  # the autoscaler, which one machine does not need
     base = tempfile.gettempdir()
     prefix = GUEST_PREFIX if joining else "ts-"
     folder = tempfile.mkdtemp(prefix=prefix, dir=base if len(base) < 25 else "/tmp")  # socket paths are short
