@@ -123,16 +123,16 @@ async def test_a_server_that_comes_back_with_a_new_token_costs_one_retry(toolkit
         assert (tmp_path / "token").stat().st_mode & 0o077 == 0
         rollouts = Rollouts.from_file(path)
         first = rollouts.begin(task := Problem([Message("user", "Red?", [photo(1)])]))
-        await first.step(call("painter.red", image_index=0))
+        await first.reply_to(call("painter.red", image_index=0))
     (tmp_path / "token").write_text("\ufeffnew\r\n")
     with EpisodeServer(toolkit, "new", port=int(rollouts.tools.toolkit.url.rpartition(":")[2])):
         attempts = [first, *(rollouts.begin(task) for _ in range(4))]  # all are refused at once
         lost, *new = await asyncio.gather(
-            *(each.step(call("painter.red", image_index=0)) for each in attempts)
+            *(each.reply_to(call("painter.red", image_index=0)) for each in attempts)
         )
         assert lost is None and "restarted" in first.fault and all(new)
         second, replies = await rollouts.run(
-            task, lambda attempt: attempt.step(call("painter.red", image_index=0))
+            task, lambda attempt: attempt.reply_to(call("painter.red", image_index=0))
         )
         assert not second.fault and "Stored $layer." in replies[1][0]
 

@@ -19,8 +19,8 @@ from toolshed.integration._rollouts import Rollouts
 from toolshed.integration._problem import Problem
 
 async def play(attempt):
-    await attempt.call("squarer.squares", {"count": 200_000})
-    return await attempt.call("squarer.total", {"numbers": "$squares"})
+    await attempt.episode.acall("squarer.squares", {"count": 200_000})
+    return await attempt.episode.acall("squarer.total", {"numbers": "$squares"})
 
 for path in sys.argv[1:]:
     rollouts = Rollouts.from_file(path)
