@@ -21,7 +21,7 @@ from toolshed.runtime.cluster.addresses import token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
 
 from ..config.settings import Settings, check_tools, tool_differences
-from ..running.sweep import Sweep, Task
+from ..running.sweep import RunPart, Sweep
 from ..slurm.follow import follow
 from ..slurm.request import request_for
 from ..slurm.submission import Submission
@@ -34,7 +34,7 @@ def serve(settings: Settings, only_plan: bool) -> int:
     _check(settings)
     sweep = Sweep(
         record.folder,
-        [Task("", settings | {"out": str(record.folder), "shard": {"index": 0, "count": 1}})],
+        [RunPart("", settings | {"out": str(record.folder), "shard": {"index": 0, "count": 1}})],
         False,
     )
     requests = [request_for(settings, f"toolshed-{record.name}")] if cluster["kind"] == "slurm" else []

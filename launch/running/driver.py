@@ -18,7 +18,7 @@ from toolshed.runtime.cluster.server_record import ServerRecord
 
 from ..config.settings import Settings, as_config, pipeline_class, tool_differences
 from .gpus import split_cards
-from .sweep import Outcome, Task
+from .sweep import RunPart, RunResult
 
 
 class Pipeline(Protocol):
@@ -44,23 +44,23 @@ def extra_gpus(settings: Settings) -> int:
     return int(getattr(build_pipeline(settings), "extra_gpus", lambda: 0)()) if settings["pipeline"] else 0
 
 
-def by_stage(task: Task, apart: bool) -> list[Task]:
+def by_stage(task: RunPart, apart: bool) -> list[RunPart]:
     """What is left of a task that has stages: as one task, or `apart` as one for each stage."""
     pipeline: Any = build_pipeline(task.settings)
     if not hasattr(pipeline, "stages_left"):
         return [task]
     left = pipeline.stages_left()
     if not apart:
-        return [Task(task.label, task.settings | pipeline.settings_for(left))]
-    return [Task(task.label, task.settings | pipeline.settings_for([stage]), stage) for stage in left]
+        return [RunPart(task.label, task.settings | pipeline.settings_for(left))]
+    return [RunPart(task.label, task.settings | pipeline.settings_for([stage]), stage) for stage in left]
 
 
-def run_tasks(tasks: Sequence[Task]) -> list[Outcome]:
+def run_tasks(tasks: Sequence[RunPart]) -> list[RunResult]:
     """Run tasks in turn. Those with the same tools share one warm toolkit, and one failure stops no other."""
     groups: dict[str, list[int]] = {}
     for number, task in enumerate(tasks):
         groups.setdefault(repr((task.settings["tools"], task.settings["cluster"])), []).append(number)
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, RunResult] = {}
     with _cards_kept_from_ray(max(extra_gpus(task.settings) for task in tasks)) as cards:
         for numbers in groups.values():
             try:
@@ -74,7 +74,7 @@ def run_tasks(tasks: Sequence[Task]) -> list[Outcome]:
             except ToolshedError as error:
                 if len(tasks) == 1:
                     raise
-                outcomes = {number: Outcome.failure(error) for number in numbers} | outcomes
+                outcomes = {number: RunResult.failure(error) for number in numbers} | outcomes
     return [outcomes[number] for number in range(len(tasks))]
 
 
@@ -143,15 +143,15 @@ def _cards_kept_from_ray(count: int) -> Iterator[list[str]]:
         yield own
 
 
-def _run(task: Task, toolkit: Any, cards: list[str], alone: bool) -> Outcome:
+def _run(task: RunPart, toolkit: Any, cards: list[str], alone: bool) -> RunResult:
     try:
         pipeline: Any = build_pipeline(task.settings)
         if count := extra_gpus(task.settings):
             pipeline.use_gpus(cards[:count])
-        return Outcome.of(pipeline.run(toolkit))
+        return RunResult.of(pipeline.run(toolkit))
     except Exception as error:
         if alone:
             raise
         if not isinstance(error, ToolshedError) or os.environ.get("TOOLSHED_TRACEBACK"):
             traceback.print_exc()
-        return Outcome.failure(error)
+        return RunResult.failure(error)

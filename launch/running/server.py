@@ -24,7 +24,7 @@ from toolshed.tools_yaml import build_tools_yaml, openrlhf_agent, write_tools_ya
 
 from ..config.settings import Settings
 from .driver import open_toolkit
-from .sweep import Outcome
+from .sweep import RunResult
 
 
 def host(settings: Settings) -> None:
@@ -88,7 +88,7 @@ def _host_locally(argv: list[str]) -> int:
     try:
         host(settings)
     except Exception as error:
-        record.mark_stopped(Outcome.failure(error).error or "")
+        record.mark_stopped(RunResult.failure(error).error or "")
         raise
     return 0
 

@@ -24,8 +24,8 @@ from .table import render_table
 
 
 @dataclass(frozen=True)
-class Task:
-    """What one process runs: a run, or one shard or stage of it."""
+class RunPart:
+    """What one process runs, as one task of a Slurm array: a run, or one shard or stage of it."""
 
     label: str  # the swept overrides
     settings: Settings
@@ -46,17 +46,17 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunResult:
     exit_code: int
     headline: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
 
     @classmethod
-    def of(cls, summary: dict[str, Any]) -> Outcome:
+    def of(cls, summary: dict[str, Any]) -> RunResult:
         return cls(int(summary.get("exit_code", 0)), dict(summary.get("headline") or {}))
 
     @classmethod
-    def failure(cls, error: Exception) -> Outcome:
+    def failure(cls, error: Exception) -> RunResult:
         text = str(error) if isinstance(error, ToolshedError) else f"{type(error).__name__}: {error}"
         return cls(1, error=redact_text(text))
 
@@ -66,7 +66,7 @@ class Sweep:
     """One or more runs, as tasks."""
 
     root: Path
-    tasks: list[Task]
+    tasks: list[RunPart]
     multirun: bool
 
 
@@ -97,7 +97,7 @@ def plan_sweep(
             tracing["group"] = root.name
         for index in range(shard["count"]) if shard["index"] is None else [shard["index"]]:
             placed = copy.deepcopy(settings) | {"out": str(out), "shard": shard | {"index": index}}
-            tasks.append(Task(redact_text(" ".join(lines)), placed))
+            tasks.append(RunPart(redact_text(" ".join(lines)), placed))
     if len({task.folder for task in tasks}) < len(tasks):
         raise ConfigError(
             "Two runs of the sweep would share a folder. Give each value once, and one out=DIR."
@@ -105,9 +105,9 @@ def plan_sweep(
     return Sweep(root, tasks, multirun)
 
 
-def conclude(sweep: Sweep, outcomes: Sequence[Outcome]) -> dict[Path, Outcome]:
+def conclude(sweep: Sweep, outcomes: Sequence[RunResult]) -> dict[Path, RunResult]:
     """Merge the shards of each run whose shards all ran here, and save a sweep's table."""
-    runs: dict[Path, list[tuple[Task, Outcome]]] = {}
+    runs: dict[Path, list[tuple[RunPart, RunResult]]] = {}
     for task, outcome in zip(sweep.tasks, outcomes, strict=True):
         runs.setdefault(task.out, []).append((task, outcome))
     results = {out: _merged(parts) for out, parts in runs.items()}
@@ -122,7 +122,7 @@ def conclude(sweep: Sweep, outcomes: Sequence[Outcome]) -> dict[Path, Outcome]:
     return results
 
 
-def describe(sweep: Sweep, results: dict[Path, Outcome]) -> str:
+def describe(sweep: Sweep, results: dict[Path, RunResult]) -> str:
     """One table, with a line for each run, then the errors."""
     rows = _rows(sweep, results)
     shown = [{key: value for key, value in row.items() if key not in ("out", "error")} for row in rows]
@@ -130,7 +130,7 @@ def describe(sweep: Sweep, results: dict[Path, Outcome]) -> str:
     return "\n".join([render_table(shown), *errors, f"\nResults are in {sweep.root}"])
 
 
-def exit_code(results: dict[Path, Outcome]) -> int:
+def exit_code(results: dict[Path, RunResult]) -> int:
     return next((outcome.exit_code for outcome in results.values() if outcome.exit_code), 0)
 
 
@@ -171,7 +171,7 @@ def _folder_name(lines: Sequence[str]) -> str:
     return name if lossless and len(text.split()) == len(lines) else f"{name[:100]}-{_digest(text)}"
 
 
-def _merged(parts: list[tuple[Task, Outcome]]) -> Outcome:
+def _merged(parts: list[tuple[RunPart, RunResult]]) -> RunResult:
     if parts[0][0].stage:  # the first to fail is why the others did not run
         return next((outcome for _, outcome in parts if outcome.exit_code), parts[-1][1])
     task, outcome = max(parts, key=lambda part: (part[1].error is not None, part[1].exit_code))
@@ -179,12 +179,12 @@ def _merged(parts: list[tuple[Task, Outcome]]) -> Outcome:
     if count == 1 or len(parts) < count or outcome.error:
         return outcome
     try:
-        return Outcome.of(merge_shards(task.out))
+        return RunResult.of(merge_shards(task.out))
     except ToolshedError as error:
-        return Outcome.failure(error)
+        return RunResult.failure(error)
 
 
-def _rows(sweep: Sweep, results: dict[Path, Outcome]) -> list[dict[str, Any]]:
+def _rows(sweep: Sweep, results: dict[Path, RunResult]) -> list[dict[str, Any]]:
     labels = {task.out: task.label or task.out.name for task in sweep.tasks}
     keys = list(dict.fromkeys(key for outcome in results.values() for key in outcome.headline))
     return [

@@ -17,19 +17,19 @@ from toolshed.runtime.cluster.ray_internals import free_resources
 
 from ..running.driver import run_tasks
 from ..running.server import host
-from ..running.sweep import Outcome
+from ..running.sweep import RunResult
 from .ray_node import RANK_LABEL
 from .request import starts_tools
 from .submission import Submission
 
 
-def drive(submission: Submission, index: int) -> Outcome:
+def drive(submission: Submission, index: int) -> RunResult:
     task = submission.task(index)
     if starts_tools(task.settings):
         _await_nodes(submission, task.settings["cluster"]["join_timeout"])
     if "name" in task.settings:
         host(task.settings)
-        return Outcome(0)
+        return RunResult(0)
     return run_tasks([task])[0]
 
 
@@ -66,7 +66,7 @@ def main(folder: str, index: str, result: str) -> None:
     except Exception as error:
         if not isinstance(error, ToolshedError):
             traceback.print_exc()
-        outcome = Outcome.failure(error)
+        outcome = RunResult.failure(error)
     write_json(Path(result), dataclasses.asdict(outcome))
 
 

@@ -11,7 +11,7 @@ from toolshed.errors import StartError
 from toolshed.runtime.cluster.slurm import INTERRUPTED, JobState, job_states, slurm
 
 from ..running.logs import last_lines
-from ..running.sweep import Outcome
+from ..running.sweep import RunResult
 from .submission import Submission
 
 CONTROLLER_OUTAGE_S = 600.0
@@ -22,10 +22,10 @@ _ADVICE = {
 }
 
 
-def follow(submission: Submission, until: Callable[[], bool] = lambda: False) -> list[Outcome] | None:
+def follow(submission: Submission, until: Callable[[], bool] = lambda: False) -> list[RunResult] | None:
     """Each task's outcome once all jobs have ended, or None as soon as `until()` holds."""
     ids = submission.ids()
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, RunResult] = {}
     shown: dict[str, str] = {}
     started = answered = time.monotonic()
     while len(outcomes) < len(ids):
@@ -66,7 +66,7 @@ def _requeued(submission: Submission, index: int, job: str, state: JobState) -> 
     return True
 
 
-def _explain(submission: Submission, job: str, state: JobState) -> Outcome:
+def _explain(submission: Submission, job: str, state: JobState) -> RunResult:
     """A job that ended without a word from its first node."""
     lines = [f"Job {job} ended without a result: {state}. {_ADVICE.get(state.state, '')}".rstrip()]
     log = submission.log(job)
@@ -78,4 +78,4 @@ def _explain(submission: Submission, job: str, state: JobState) -> Outcome:
         lines += [f"Log: {log}", last_lines(log, 10)]
     elif state.state != "CANCELLED":
         lines.append(f"It wrote no log ({log}). Can the nodes see that folder?")
-    return Outcome(1, error="\n".join(lines).rstrip())
+    return RunResult(1, error="\n".join(lines).rstrip())

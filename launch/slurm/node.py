@@ -26,7 +26,7 @@ from toolshed.runtime.cluster.slurm import slurm
 
 from ..running.gpus import split_cards
 from ..running.processes import adopt_orphans, end_descendants, start_module
-from ..running.sweep import Outcome
+from ..running.sweep import RunResult
 from .ray_node import RayNode
 from .request import starts_tools
 from .submission import Submission, appeared
@@ -76,9 +76,9 @@ class _Rank:
         try:
             outcome = self._drive()
         except _OtherNodeFailed as failure:
-            outcome = Outcome(1, error=str(failure))
+            outcome = RunResult(1, error=str(failure))
         except Exception as error:
-            outcome = Outcome(1, error=self._report(error))
+            outcome = RunResult(1, error=self._report(error))
         stopped = self._told_to_stop(SIGNAL_LAG_S if outcome.exit_code else 0) and outcome.exit_code
         if not stopped:
             self._say("done", "")
@@ -121,7 +121,7 @@ class _Rank:
         self._clean_up(keep_logs=failed)
         return 0
 
-    def _drive(self) -> Outcome:
+    def _drive(self) -> RunResult:
         if self._server:
             self._server.connection_path.unlink(missing_ok=True)
         address = {}
@@ -139,7 +139,7 @@ class _Rank:
                 "toolshed.launch.slurm.drive", arguments, self._environment() | address
             )
             self._watch(lambda driver=driver: driver.poll() is not None)  # type: ignore[misc]
-            outcome = Outcome(**read_json(result)) if result.exists() else None
+            outcome = RunResult(**read_json(result)) if result.exists() else None
             if outcome and not outcome.exit_code:
                 return outcome
             grace = time.monotonic() + SIGNAL_LAG_S  # for a signal, or for the node that is the real cause
@@ -208,7 +208,7 @@ class _Rank:
                 self._told_to_stop(60)
             except ToolshedError as error:
                 if not self._told_to_stop(SIGNAL_LAG_S):
-                    self._submission.save_outcome(self._index, Outcome(1, error=self._report(error)))
+                    self._submission.save_outcome(self._index, RunResult(1, error=self._report(error)))
         return 128 + signal.SIGTERM
 
     def _clean_up(self, keep_logs: bool) -> None:
@@ -226,7 +226,7 @@ class _Rank:
     def _report(self, error: Exception) -> str:
         if not isinstance(error, ToolshedError | _Stopped):
             traceback.print_exception(error)
-        cause = str(error) if isinstance(error, _Stopped) else Outcome.failure(error).error
+        cause = str(error) if isinstance(error, _Stopped) else RunResult.failure(error).error
         log = self._submission.log(self._job, self.number)
         return f"Job {self._job} failed on {self._nodes[self.number]}: {cause}\nLog: {log}"
 

@@ -26,7 +26,7 @@ from toolshed._util.files import read_json, write_json
 from toolshed.errors import StartError
 from toolshed.records import redact
 
-from ..running.sweep import Outcome, Sweep, Task, conclude
+from ..running.sweep import RunPart, RunResult, Sweep, conclude
 
 #: Secrets reach a job in its environment, which Slurm shows to no other user.
 SECRETS_VARIABLE = "TOOLSHED_JOB_SECRET"
@@ -66,9 +66,9 @@ class Submission:
         """The tasks as saved. `task` puts the secrets back."""
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         saved = yaml.load((self.folder / "job.yaml").read_bytes(), loader)
-        return Sweep(Path(saved["root"]), [Task(**task) for task in saved["tasks"]], saved["multirun"])
+        return Sweep(Path(saved["root"]), [RunPart(**task) for task in saved["tasks"]], saved["multirun"])
 
-    def task(self, index: int) -> Task:
+    def task(self, index: int) -> RunPart:
         task = self.sweep.tasks[index]
         secrets = json.loads(os.environ.get(SECRETS_VARIABLE, "[]"))
         return dataclasses.replace(task, settings=_reveal(task.settings, secrets))
@@ -79,7 +79,7 @@ class Submission:
     def ids(self) -> dict[int, str]:
         return {int(index): job for index, job in read_json(self.folder / "ids.json").items()}
 
-    def save_outcome(self, index: int, outcome: Outcome | None) -> None:
+    def save_outcome(self, index: int, outcome: RunResult | None) -> None:
         path = self.folder / f"outcome-{index}.json"
         if outcome is None:
             for stale in (path, self.folder / "concluding", self.folder / "results.json"):
@@ -87,9 +87,9 @@ class Submission:
         else:
             write_json(path, dataclasses.asdict(outcome))
 
-    def outcome(self, index: int) -> Outcome | None:
+    def outcome(self, index: int) -> RunResult | None:
         path = self.folder / f"outcome-{index}.json"
-        return Outcome(**read_json(path)) if appeared(path) else None
+        return RunResult(**read_json(path)) if appeared(path) else None
 
     def conclude_if_last(self) -> None:
         """The job that ends last merges the shards and writes the table, so nobody need wait for them."""
@@ -100,13 +100,15 @@ class Submission:
             (self.folder / "concluding").touch(exist_ok=False)
         except FileExistsError:  # another job ended at the same moment
             return
-        results = conclude(self.sweep, [self.outcome(index) or Outcome(1) for index in range(count)])
+        results = conclude(self.sweep, [self.outcome(index) or RunResult(1) for index in range(count)])
         write_json(self.folder / "results.json", results)
 
-    def results(self) -> dict[Path, Outcome] | None:
+    def results(self) -> dict[Path, RunResult] | None:
         path = self.folder / "results.json"
         return (
-            {Path(out): Outcome(**each) for out, each in read_json(path).items()} if appeared(path) else None
+            {Path(out): RunResult(**each) for out, each in read_json(path).items()}
+            if appeared(path)
+            else None
         )
 
     def log(self, job: str, rank: int = 0) -> Path:
