@@ -162,6 +162,14 @@ def test_variables_and_their_instructions_can_be_turned_off(toolkit, options, re
     assert (session.messages[0].text, session.messages[-2].text) == ("Be exact.", reply)
 
 
+def test_every_question_of_a_session_gets_the_instructions_on_variables(toolkit):
+    agent = create_tool_agent(toolkit, ScriptedProvider(lambda messages: messages[0].text))
+    session = agent.create_session("s")
+    for _ in range(3):
+        session.add_user_message("What were you told?")
+        assert agent.get_response("s")["response"] == prompts.VARIABLE_HANDLING_BASE_PROMPT
+
+
 def test_a_session_can_fill_hidden_parameters(toolkit):
     agent = create_tool_agent(toolkit, ScriptedProvider([call("echo"), "Done"]))
     session = agent.create_session("s", context={"_mock_data": "mocked"})

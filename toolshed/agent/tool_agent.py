@@ -268,15 +268,16 @@ class ToolAgent:
         session.episode.allowed = None if self._filter is None else self.get_available_tools()
         schemas, messages = session.episode.schemas(), session.messages
         systems = [message for message in messages if message.role == "system"]
-        if systems and systems[0].text != prompt.system_text(schemas):  # the user's own
-            prompt = prompt.changed(system_prompt=systems[0].text, explain_variables=True)
-        told = any(VARIABLE_HANDLING_BASE_PROMPT in message.text for message in systems)
-        if told or not (self.enable_variables and self.inject_variable_instructions):
-            prompt = prompt.changed(explain_variables=False)
-        if systems:
-            messages[messages.index(systems[0])] = Message("system", prompt.system_text(schemas))
-        else:
+        may_explain = self.enable_variables and self.inject_variable_instructions
+        if not systems:
+            prompt = prompt if may_explain else prompt.changed(explain_variables=False)
             messages[:0] = prompt.with_system(schemas, [])
+            return
+        is_explained = any(VARIABLE_HANDLING_BASE_PROMPT in message.text for message in systems)
+        is_users_own = systems[0].text != prompt.system_text(schemas)
+        if may_explain and is_users_own and not is_explained:
+            text = prompt.changed(system_prompt=systems[0].text, explain_variables=True).system_text(schemas)
+            messages[messages.index(systems[0])] = dataclasses.replace(systems[0], text=text)
 
     def _session(self, session_id: str) -> ConversationSession:
         if session_id not in self.sessions:
