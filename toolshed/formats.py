@@ -115,7 +115,9 @@ def build_training_example(
 
 def messages_from_record(record: Record, blobs: Blobs) -> list[Message]:
     """The conversation of a record of a run folder, with its images loaded from the run's `blobs`."""
-    entries: list[Mapping[str, Any]] = [{"calls": [], **each} for each in record.get("messages", ())]
+    # The first release kept only the role, text and images of the messages that came before the episode.
+    no_calls: Json = {"calls": [], "call": None, "outcome": "ok"}
+    entries: list[Mapping[str, Any]] = [{**no_calls, **each} for each in record.get("messages", ())]
     for number, turn in enumerate(record.get("turns", ())):
         calls = [call for call in record["calls"] if call.get("turn") == number]
         entries.append({**turn, "role": "assistant", "calls": calls})

@@ -101,6 +101,20 @@ async def test_a_record_gives_the_turns_that_its_model_saw(tmp_path):
     assert example["images"] == ["(8, 6)", "(20, 10)", "(30, 10)"]
 
 
+def test_a_follow_up_question_that_the_first_release_recorded_reads(tmp_path):
+    said = [
+        ("user", "How large?"),
+        ("assistant", ""),
+        ("tool", "16"),
+        ("assistant", "16."),
+        ("user", "Sure?"),
+    ]
+    earlier = [{"role": role, "text": text, "images": []} for role, text in said]
+    record = {"images": [], "messages": earlier, "turns": [{"text": "Yes."}], "calls": []}
+    messages = formats.messages_from_record(record, Blobs(tmp_path))
+    assert [(message.role, message.text) for message in messages] == [*said, ("assistant", "Yes.")]
+
+
 def test_the_released_sft_layout_reads_and_bad_examples_are_listed(tmp_path):
     (tmp_path / "images").mkdir()
     (tmp_path / "data").mkdir()

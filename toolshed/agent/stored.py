@@ -40,7 +40,7 @@ def load_message(entry: Mapping[str, Any], load_image: Callable[[Any], Image]) -
     if message.role == "assistant":
         message.reasoning, message.raw = str(entry.get("reasoning", "")), str(entry.get("raw", ""))
         message.tool_calls = list(map(_load_call, entry["calls"]))
-    if message.role == "tool":
+    if message.role == "tool" and entry["call"] is not None:
         message.call, message.outcome = _load_call(entry["call"]), entry["outcome"]
         message.variables = tuple(entry.get("variables", ()))
     if served := entry.get("served"):
