@@ -16,42 +16,41 @@ from statistics import fmean
 class Group:
     def __init__(self, recent: collections.deque[float]) -> None:
         self.name = uuid.uuid4().hex[:12]
-        self.members = self.undecided = self.lost = self.survivors = 0
+        self.members = 0  # the rollouts that are still inside `Groups.join`
+        self.pending = 0  # those that have not reported yet
+        self.faults: list[bool] = []  # for each that has reported, whether it faulted
         self.rewards: list[float] = []
-        self.decided = asyncio.Event()
-        self.recent = recent
+        self.all_reported = asyncio.Event()
+        self.recent = recent  # the latest rewards of all groups
 
 
 class Member:
     def __init__(self, group: Group) -> None:
-        self.group, self._is_decided = group, False
+        self.group, self._has_reported = group, False
 
-    def decide(self, reward: float | None, survives: bool = False) -> None:
-        """Report this rollout's reward. With None it is lost, unless it `survives` on another's scoring."""
-        if self._is_decided:
+    def report(self, reward: float | None, faulted: bool = False) -> None:
+        """Only the first report counts. There is no reward after a fault, or if the trainer scores."""
+        if self._has_reported:
             return
-        self._is_decided = True
+        self._has_reported = True
         if reward is not None:
             self.group.rewards.append(reward)
             self.group.recent.append(reward)
-        if survives or reward is not None:
-            self.group.survivors += 1
-        else:
-            self.group.lost += 1
-        self.group.undecided -= 1
-        if not self.group.undecided:
-            self.group.decided.set()
+        self.group.faults.append(faulted)
+        self.group.pending -= 1
+        if not self.group.pending:
+            self.group.all_reported.set()
 
     async def neutral_reward(self) -> float:
         """The mean of the others, whose advantage is 0. With no other, the mean of the latest rollouts."""
-        self.decide(None)
-        await self.group.decided.wait()
+        self.report(None, faulted=True)
+        await self.group.all_reported.wait()
         return fmean(self.group.rewards or self.group.recent or [0.0])
 
-    async def is_sole_survivor(self) -> bool:
-        """Whether all other rollouts of its group were lost. Call `decide` first."""
-        await self.group.decided.wait()
-        return self.group.survivors == 1 and self.group.lost > 0
+    async def all_others_faulted(self) -> bool:
+        """Whether its group has other rollouts, and only this one did not fault. Call `report` first."""
+        await self.group.all_reported.wait()
+        return self.group.faults.count(False) == 1 and any(self.group.faults)
 
 
 class Groups:
@@ -69,13 +68,13 @@ class Groups:
     def join(self, key: Hashable) -> Iterator[Member]:
         group = self._open.setdefault(key, Group(self._recent))
         group.members += 1
-        group.undecided += 1
-        group.decided.clear()
+        group.pending += 1
+        group.all_reported.clear()
         member = Member(group)
         try:
             yield member
         finally:
-            member.decide(None)
+            member.report(None, faulted=True)  # a rollout that raised has not reported yet
             group.members -= 1
             if not group.members:
                 del self._open[key]

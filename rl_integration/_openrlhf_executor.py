@@ -64,7 +64,7 @@ class Executor(AgentExecutorBase):  # type: ignore[misc]
                 return dict(response)
 
             rollout, response = await self._rollouts.run(problem, play)
-            member.decide(rollout.reward)
+            member.report(rollout.reward, faulted=bool(rollout.fault))
             # An empty action mask would make OpenRLHF's means NaN, so a fault's advantage is set to 0.
             reward = await member.neutral_reward() if rollout.reward is None else rollout.reward
         logs = {"tool_calls": len(rollout.trajectory.replies), "tool_fault": float(bool(rollout.fault))}

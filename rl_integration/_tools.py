@@ -38,6 +38,7 @@ def connect(place: Place) -> ToolkitClient | RemoteToolkit:
 
 @functools.cache
 def _connect(place: Place, process_id: int) -> ToolkitClient | RemoteToolkit:
+    """`process_id` is part of the cache's key, so that a forked process makes a client of its own."""
     if place.url:
         from toolshed.serving.http_client import RemoteToolkit
 

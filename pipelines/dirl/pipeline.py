@@ -71,9 +71,8 @@ class Dirl:
         """The settings that run just these stages, with only the tools and nodes that they use."""
         tools, cluster = self._config["tools"], self._config["cluster"]
         using = set(stages) - ({"sft"} if "teacher" in self._recipe.sft.shares else set())
-        if not (
-            isinstance(self._recipe.model, dict) and {"pointing", "sft"} & set(stages)
-        ):  # a builder may call any
+        builds_model = isinstance(self._recipe.model, dict) and {"pointing", "sft"} & set(stages)
+        if not builds_model:  # the function that builds a base model may call any tool
             tools = self._pointing_tools() if using == {"pointing"} else tools if using else {}
         if cluster["kind"] == "slurm" and not tools:
             cluster = cluster | {"nodes": 1, "trainer_nodes": 0, "gpus_per_node": None, "cpus_per_node": None}

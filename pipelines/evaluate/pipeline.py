@@ -97,11 +97,13 @@ class Eval(Pipeline[Sample]):
         """The checkpoint's spec, or else the default one, with the settings that the user has changed."""
         given = self._options
         trained = None if given.checkpoint_prompt is False else self._checkpoint
+        # The config holds every limit, so one that has its default counts as not given.
         changed = {key: value for key, value in vars(self._limits).items() if value != getattr(Limits, key)}
         prompt = (trained or PromptSpec()).changed(
             stop=given.stop, hide_tool_images=given.hide_tool_images or None, limits=changed
         )
-        if given.system_prompt is not None or not self._schemas:  # a checkpoint's text speaks of its tools
+        # A checkpoint's system text speaks of its tools, so a run without tools does not use it.
+        if given.system_prompt is not None or not self._schemas:
             own = {"system_prompt": given.system_prompt, "explain_variables": False}
             prompt = prompt.model_copy(update=own)
         taken = {key: value for key, value in vars(prompt.limits).items() if value != vars(self._limits)[key]}

@@ -84,7 +84,7 @@ class Environment:
         """What `toolshed.json` should hold. Its `save(folder)` writes that file beside the weights."""
         prompt = self._rollouts.prompt
         systems = {prompt.system_text(self._schemas, question.system) for question in self._questions}
-        if len(systems) == 1:  # or else each row keeps its own, in evaluation too
+        if len(systems) == 1:  # if the rows' texts differ, evaluation takes each row's too
             prompt = prompt.changed(system_prompt=systems.pop(), explain_variables=False)
         return Checkpoint.trained_with(prompt, self._schemas, self._rollouts.tools.toolkit)
 

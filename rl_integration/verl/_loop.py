@@ -24,7 +24,7 @@ from .._problem import Problem, read_prompt
 from .._rollouts import Rollouts
 from .._tokens import chat_of, check_schemas_shown, count_until_stop, images_of, media_ids
 from .._training_rollout import TrainingRollout
-from . import _alarm, _internals
+from . import _internals, _stop_signal
 from ._reward import SCORES, figures
 from ._tools import ToolshedMethodTool
 
@@ -51,7 +51,7 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
 
     @rollout_trace_op  # type: ignore[untyped-decorator]
     async def run(self, sampling_params: dict[str, Any], priority: int = 0, **row: Any) -> Any:
-        is_v1 = "session_id" in row
+        is_v1 = "session_id" in row  # only verl's V1 trainers (`trainer.use_v1`) pass one
         with _groups.join(row.get("uid") or row.get("index")) as member:
             rollouts = await asyncio.to_thread(self._rollouts)
             try:
@@ -61,9 +61,9 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
                 )
             finally:
                 if rollouts.stopped:
-                    await asyncio.to_thread(_alarm.sound, rollouts.stopped)
+                    await asyncio.to_thread(_stop_signal.send, rollouts.stopped)
             is_validation = _internals.current_phase().is_validation
-            member.decide(rollout.reward, survives=not rollout.fault)
+            member.report(rollout.reward, faulted=bool(rollout.fault))
             scores = figures(rollout.graded["scores"]) if rollout.graded else None
             if rollout.fault:
                 # The V1 trainer leaves out a rollout that raises. The older one stops, which is all that
@@ -72,8 +72,8 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
                     raise ToolFault(rollout.fault)
                 output.response_mask = [0] * len(output.response_mask)
                 scores = figures({"reward": await member.neutral_reward(), "readable": True}, fault=True)
-            elif is_v1 and not is_validation and await member.is_sole_survivor():
-                # verl would take its whole reward for its advantage.
+            elif is_v1 and not is_validation and await member.all_others_faulted():
+                # In a group of one, verl would take the whole reward for the advantage.
                 raise ToolFault("This rollout is left out, since all others of its group have faulted.")
             output.extra_fields[SCORES] = scores
             return output
@@ -167,7 +167,7 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
                 rollouts.gives_rewards = "toolshed.integration.verl" in rewarder
                 if given.max_tool_response_length == _VERL_REPLY_CHARS:
                     log.warning("verl cuts replies to 256 characters. tools.yaml begins with the overrides.")
-        rollouts.stopped = rollouts.stopped or _alarm.heard()
+        rollouts.stopped = rollouts.stopped or _stop_signal.received()
         return rollouts
 
     def _read(self, row: Mapping[str, Any], group: str, rollouts: Rollouts) -> Problem:

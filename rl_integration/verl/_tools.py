@@ -24,7 +24,7 @@ from .._tools import SingleCalls, Tools, connect
 from ._internals import selected_tools
 
 _REWARD = 0.1
-#: The name and the function of every tool that this process has made.
+#: For each toolkit, the tools that verl has made in this process: each one's name, and its function.
 _made: dict[Place, dict[str, str]] = {}
 
 

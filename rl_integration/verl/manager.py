@@ -1,4 +1,4 @@
-"""The part of the trainer that hears `_alarm`. verl loads this by name, as its `agent_loop_manager_class`."""
+"""Stops the trainer when a worker signals it. verl loads this by name, as `agent_loop_manager_class`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from verl.experimental.agent_loop import AgentLoopManager
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ
 
 from .._rollouts import TooManyFaults
-from . import _alarm
+from . import _stop_signal
 
 __all__ = ["Manager"]
 
@@ -23,6 +23,6 @@ class Manager(AgentLoopManagerTQ):  # type: ignore[misc]
         return create(config=config, **kwargs)
 
     def generate_sequences(self, prompts: Any) -> None:
-        if cause := _alarm.heard():
+        if cause := _stop_signal.received():
             raise TooManyFaults(cause)
         super().generate_sequences(prompts)

@@ -39,7 +39,7 @@ from toolshed.errors import ConfigError, ToolFault
 from toolshed.integration._rollouts import TooManyFaults
 from toolshed.integration._sharing import shared
 from toolshed.integration._tools import connect
-from toolshed.integration.verl import _alarm, compute_score
+from toolshed.integration.verl import _stop_signal, compute_score
 from toolshed.records import RunFolder
 from toolshed.tools_yaml import Place, read_tools_yaml
 from toolshed.tracing.steps import summarize
@@ -326,8 +326,8 @@ def queue(ray_cluster):
     yield
     tq.close()
     with contextlib.suppress(ValueError):
-        ray.kill(ray.get_actor(_alarm._name()))
-    _alarm._held.clear()
+        ray.kill(ray.get_actor(_stop_signal._name()))
+    _stop_signal._held.clear()
 
 
 def prompts_for(worker, folder, step, **columns):
@@ -362,7 +362,7 @@ async def test_the_v1_trainer_leaves_a_fault_out_and_stops_after_too_many(
 
     worker.llm_client.policy = Chain(6, {20: [fuse(tmp_path, 1)]})
     await step(2)
-    assert "2 of the last" in _alarm.heard()
+    assert "2 of the last" in _stop_signal.received()
     (tmp_path / "tools.yaml").rename(other := tmp_path / "other.yaml")  # as another worker, with no faults
     worker.config.actor_rollout_ref.rollout.multi_turn.tool_config_path = str(other)
     with pytest.raises(RuntimeError, match="no materializable trajectories"):

@@ -180,12 +180,23 @@ async def test_the_neutral_reward_waits_for_the_group():
                 await asyncio.sleep(0)
             if reward == "raise":
                 raise RuntimeError
-            return await me.neutral_reward() if reward is None else me.decide(reward)
+            return await me.neutral_reward() if reward is None else me.report(reward)
 
     plan = [("a", None, 1), ("a", 1.0, 5), ("a", "raise", 7), ("a", 0.0, 9), ("a", None, 3), ("b", 0.2, 2)]
     found = await asyncio.gather(*(member(*each) for each in plan), return_exceptions=True)
     assert found[0] == found[4] == 0.5 and groups.is_idle
     assert await member("alone", None, 0) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(("others", "alone"), [([], False), ([True, True], True), ([True, False], False)])
+async def test_a_rollout_learns_whether_all_others_of_its_group_faulted(others, alone):
+    groups = Groups()
+    with groups.join("a") as me:
+        for faulted in others:
+            with groups.join("a") as other:
+                other.report(None, faulted)
+        me.report(1.0)
+        assert await me.all_others_faulted() is alone
 
 
 def test_prompts_read_alike_in_every_layout(tmp_path):

@@ -54,8 +54,9 @@ class Checkpoint(PromptSpec, frozen=True, extra="ignore"):
             raise InputError(f"{path} needs schema_hash, functions and system_prompt. {advice}")
         for key in saved.keys() - cls.model_fields:
             log.warning("%s has a key that is not used. %s", path, unknown("key", key, cls.model_fields))
+        # In the first release's files, either of these texts stood for Toolshed's whole default prompt.
         if "explain_variables" not in saved and saved["system_prompt"] in ("", SYSTEM_PROMPT):
-            saved |= {"system_prompt": SYSTEM_PROMPT, "explain_variables": True}  # as older files meant it
+            saved |= {"system_prompt": SYSTEM_PROMPT, "explain_variables": True}
         try:
             return parse_settings(cls, saved, str(path))
         except ConfigError as error:

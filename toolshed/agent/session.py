@@ -5,19 +5,17 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from toolshed.agent.messages import Message
 from toolshed.agent.pictures import same_picture
+from toolshed.agent.trajectory import Trajectory
 from toolshed.errors import InputError
 from toolshed.images import load_image
 from toolshed.runtime.episode.episode import Episode
-
-if TYPE_CHECKING:
-    from toolshed.agent.trajectory import Trajectory
 
 ImageLike = Image.Image | np.ndarray[Any, Any] | str | os.PathLike[str] | bytes
 
@@ -75,7 +73,7 @@ class ConversationSession:
         history = {"session_id": self.session_id, "messages": messages, "num_images": self.episode.num_images}
         return history | ({"faults": copy.deepcopy(self._faults)} if self._faults else {})
 
-    def _take(self, trajectory: Trajectory) -> None:
+    def add_trajectory(self, trajectory: Trajectory) -> None:
         """Add a response's messages, ahead of any that were added while it was being made."""
         start = trajectory.prompt_length
         self.messages[start:start] = trajectory.messages[start:]

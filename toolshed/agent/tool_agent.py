@@ -250,8 +250,8 @@ class ToolAgent:
             record["error"] = redact_text(f"{type(error).__name__}: {error}")
             raise
         finally:
-            if session.messages is history:  # or it was cleared meanwhile
-                session._take(trajectory)
+            if session.messages is history:  # `clear` replaces the list, and may have run meanwhile
+                session.add_trajectory(trajectory)
             if (tracer := self.tracer) is not None:
                 asked = [message.text for message in trajectory.messages if message.role == "user"]
                 record["input"] = {"session_id": session.session_id, "question": asked[-1]}
