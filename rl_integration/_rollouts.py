@@ -168,9 +168,3 @@ class Rollouts:
         self._grader.close()
         if self._recording:
             self._recording.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

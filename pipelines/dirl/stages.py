@@ -21,7 +21,6 @@ from toolshed.datasets.rl_table import write_rl_table
 from toolshed.datasets.sharegpt import TRAIN_FILE, Example
 from toolshed.errors import ConfigError, InputError, StartError, ToolFault
 from toolshed.records import RunFolder
-from toolshed.records.lock import FolderLock
 from toolshed.scoring import ScoringSettings
 from toolshed.sdk.spec import Schema
 from toolshed.tools_yaml import escape_interpolations
@@ -29,7 +28,7 @@ from toolshed.tools_yaml import escape_interpolations
 from ..evaluate.pipeline import Eval, offered_schemas
 from . import mixture
 from .recipe import Node, Recipe, Trained
-from .steps import Ledger, Result
+from .steps import Ledger, Result, locked
 from .targets import Target
 from .traces import Traces
 
@@ -69,7 +68,7 @@ class Stages:
         recipe, dataset, model = self._recipe, folder / "dataset", self._base_model()
         from_teacher = "teacher" in recipe.sft.shares
         schemas = self._traces("teacher").info()["schemas"] if from_teacher else self._schemas(None)
-        with _locked(folder):
+        with locked(folder):
             if not (self._ledger.has_work("sft") and (dataset / "counts.json").exists()):
                 examples, counts = self._sft_examples(schemas)
                 mixture.export(examples, self._system_prompt(schemas), schemas, recipe.seed, dataset)
@@ -102,7 +101,7 @@ class Stages:
         self, folder: Path, model: str, stage: Trained, data: Node, functions: list[str] | None
     ) -> Result:
         schemas, table = self._schemas(functions), folder / "data/train.parquet"
-        with _locked(folder):
+        with locked(folder):
             if not (self._ledger.has_work(folder.name) and table.exists()):
                 write_rl_table(Dataset(**self._data(data, folder.name)), table, self._system_prompt(schemas))
             return self._train(
@@ -247,12 +246,3 @@ class Stages:
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = FolderLock(folder)
-    try:
-        yield
-    finally:
-        lock.release()

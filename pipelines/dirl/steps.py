@@ -6,8 +6,9 @@ and, once it is finished, its own stamp and its result.
 
 from __future__ import annotations
 
+import contextlib
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,6 +18,7 @@ from toolshed._util.files import read_json, write_json
 from toolshed.errors import ConfigError
 from toolshed.records import RunFolder
 from toolshed.records.first_release import as_first_release_saw
+from toolshed.records.lock import FolderLock
 from toolshed.records.settings import differences
 
 Result = dict[str, Any]
@@ -114,3 +116,12 @@ class Ledger:
     def _state(self, name: str) -> Mapping[str, Any]:
         path = self._out / name / STATE
         return read_json(path) if path.exists() else {}
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    lock = FolderLock(folder)
+    try:
+        yield
+    finally:
+        lock.release()

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from toolshed.errors import ConfigError, ToolshedError, unknown
-from toolshed.records.lock import FolderLock
 from toolshed.values.trusted import hash_bytes
+
+from .steps import locked
 
 
 class Target:
@@ -62,12 +63,9 @@ class Target:
         folder = inputs / f"{name}-{digest}"
         if not (folder / ".built").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            lock = FolderLock(folder)
-            try:
+            with locked(folder):
                 self(out=folder, **standard)
                 (folder / ".built").touch()
-            finally:
-                lock.release()
         return folder
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from toolshed._util.versions import check_version
 from toolshed.agent.messages import Finish, Message
-from toolshed.agent.providers.base import read_turn
+from toolshed.agent.providers.reading import read_turn
 from toolshed.errors import ConfigError, require
 from toolshed.sdk.spec import Schema
 

@@ -14,7 +14,8 @@ from toolshed.agent.limits import Limits
 from toolshed.agent.messages import Message, ToolCall, Usage
 from toolshed.agent.pictures import fit, fitted_size
 from toolshed.agent.prompt import PromptSpec
-from toolshed.agent.providers.base import ContextFull, Provider, read_turn
+from toolshed.agent.providers.base import ContextFull, Provider
+from toolshed.agent.providers.reading import read_turn
 from toolshed.agent.steps import Reporter
 from toolshed.agent.trajectory import StopReason, Trajectory
 from toolshed.agent_step_types import StepCallback

@@ -15,7 +15,6 @@ from toolshed._util.coroutines import run_sync
 from toolshed._util.redaction import redact_text
 from toolshed.agent.checkpoint import conversation_prompt
 from toolshed.agent.limits import Limits
-from toolshed.agent.messages import Message
 from toolshed.agent.prompt import CONVERSATION, PromptSpec
 from toolshed.agent.providers import Provider, create_provider
 from toolshed.agent.rollout import Rollout
