@@ -126,9 +126,9 @@ def print_findings(run: RunFolder, summary: Mapping[str, Any], notes: Sequence[s
         is_text = name in ("Image", "Object", "Caveats")
         # Units go on a line of their own, and sizes lose their spaces, so that the table fits 80 columns.
         title = name.replace(" (", "\n(")
-        table.add_column(title, overflow="fold", justify="left" if is_text else "right")
+        table.add_column(title, overflow="fold", no_wrap=not is_text, justify="left" if is_text else "right")
     for row in itertools.islice(rows, _ROWS_PRINTED):
-        table.add_row(*(printable(cell).replace(" × ", "×") for cell in row))
+        table.add_row(*(printable(cell).replace(" × ", "×").replace(" (deg", "\n(deg") for cell in row))
     if rows:
         console.print(table)
     counts = [f"{label}: {figures[key]:,}." for key, label in _STATS.items() if figures.get(key)]

@@ -112,13 +112,13 @@ class Annotate(Pipeline[Photo]):
 
     def is_stale(self, record: Record) -> bool:
         if (photo := self.photos.get(record["id"])) is None:
-            return False
+            return record["id"] in self.inputs.depth_map_ids  # an older version took it for a photo
         given = record["input"]
         try:
             changed = photo.stamp() != given["stamp"] and photo.digest() != given["digest"]
         except OSError:
             return True
-        return changed or findings.is_unsaved(record)
+        return changed or findings.is_unsaved(record) or (_is_unchecked(record) and photo.is_in_doubt())
 
     @contextlib.asynccontextmanager
     async def session(self, toolkit: ToolkitClient | None) -> AsyncIterator[None]:
@@ -181,6 +181,12 @@ class Annotate(Pipeline[Photo]):
         given |= {"width": image.width, "height": image.height}
         attempt.record["images"] = [attempt.blobs.put(image, original)]
         return loaded
+
+
+def _is_unchecked(record: Record) -> bool:
+    """Whether an older version measured with the photo's files without asking if they fit each other."""
+    output = record["output"]
+    return output.get("depth") == "measured" and "warnings" not in output
 
 
 def _as_jpeg(path: Path) -> bytes | None:

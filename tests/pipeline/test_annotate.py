@@ -170,6 +170,37 @@ def test_a_run_with_the_first_releases_keys_resumes_and_exports(toolkit, photos)
     assert before["objects"][0]["box_3d"] == objects[0]["box_3d"]
 
 
+def test_a_resume_redoes_what_the_first_release_misread_and_keeps_the_rest(toolkit, photos):
+    for name, factor in (("half", 0.5), ("refused", 0.1)):
+        write_rgbd(photos, name)
+        camera = {key: value * factor for key, value in CAMERA.items()}
+        (photos / f"{name}.camera.json").write_text(json.dumps(camera | {"depth_unit": "mm"}))
+    Image.fromarray(scene_depth_mm()[::2, ::2].copy()).save(photos / "half.depth.png")
+    pipeline = annotate(photos)
+    pipeline.run(toolkit)
+    record = next(one for one in pipeline.folder.records() if one["id"] == "scene.png")
+    old = record | {"output": {"only_2d": False, "depth": "measured", "overlay": None, "objects": []}}
+    records = [
+        old | {"id": name, "input": record["input"] | {"stamp": photo.stamp()}}
+        for name, photo in pipeline.photos.items()
+    ]
+    records += [old | {"id": "scene.depth.png"}, old | {"id": "deleted.png"}]
+    pipeline.folder.records_path.write_text("".join(json.dumps(one) + "\n" for one in records))
+    annotate(photos).run(toolkit)
+    now = {one["id"]: one for one in pipeline.folder.records()}
+    assert sorted(now) == ["deleted.png", "half.png", "refused.png", "scene.png"]
+    assert now["scene.png"]["output"] == old["output"] and now["refused.png"]["status"] == "bad_input"
+    assert now["half.png"]["output"]["objects"][0]["box_3d"]["extent"][0] == pytest.approx(1.2, abs=0.1)
+
+
+def test_the_terminal_keeps_each_size_on_one_line(toolkit, photos, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    write_rgbd(photos, "a_photo_with_a_name_as_long_as_those_in_data_sets")
+    annotate(photos).run(toolkit)
+    extent = annotations(photos)["scene.png"]["objects"][0]["box_3d"]["extent"]
+    assert capsys.readouterr().out.count("×".join(f"{side:.2f}" for side in extent)) == 2
+
+
 def test_odd_images_work_and_bad_ones_are_recorded_with_their_cause(toolkit, photos):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -87,7 +87,7 @@ def test_depth_may_lie_in_a_folder_of_its_own(tmp_path):
     ("camera", "message"),
     [
         ({"depth_unit": "mm"}, "a depth map but no camera"),
-        (CAMERA, "state their unit"),
+        (CAMERA, r"state their unit as data\.depth_unit"),
         ({"fx": 100, "fy": 100, "c_x": 70, "cy": 50}, "lacks cx"),
         (CAMERA | {"width": 160}, "lacks height"),
         ({"fx": 0.9, "fy": 1.2, "cx": 0.5, "cy": 0.5}, "in pixels"),
@@ -232,6 +232,8 @@ def test_a_depth_map_is_not_lent_to_a_photo_with_a_similar_name(tmp_path):
         ("transforms.json", "Cannot use"),
         ("7_mask.png", "masks"),
         ("walk.r3d", "unzipping"),
+        ("IMG_1.DNG", "format that is not read"),
+        ("8.jxl", "format that is not read"),
     ],
 )
 @pytest.mark.parametrize("limit", [None, 1])
@@ -245,6 +247,12 @@ def test_what_is_not_used_is_named_and_is_no_photo(tmp_path, name, kind, limit):
     assert list(inputs.photos) == ["7.jpg"]
     is_reached = limit is None or name != "intrinsics/7.txt"
     assert any(name in warning and kind in warning for warning in inputs.warnings) == is_reached
+
+
+def test_a_raw_file_beside_its_jpeg_and_an_ultra_wide_lens_raise_no_doubt(tmp_path):
+    touch(tmp_path, "IMG_1.JPG", "IMG_1.CR2")
+    assert find(tmp_path).warnings == []
+    assert fit_camera(K | {"fx": 185, "fy": 185}, (640, 480))[1] == []  # 120°
 
 
 def test_folders_of_plain_photos_may_have_any_name(tmp_path):
@@ -347,6 +355,7 @@ def test_the_camera_is_right_whichever_of_the_two_sizes_it_was_given_for(x, y, s
         ({}, (640, 360), False, "calibrated at another size"),
         ({"width": 1280, "height": 960}, (1280, 960), False, "Unless the photo was cropped"),
         ({"fy": 300}, (640, 480), False, "fx and fy differ"),
+        ({"fx": 50, "fy": 50}, (640, 480), False, "field of view of 162°"),
     ],
 )
 def test_a_camera_that_does_not_fit_is_questioned(change, size, is_refused, message):

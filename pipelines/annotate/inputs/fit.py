@@ -6,6 +6,8 @@ axis meets its sensor near the middle, so a point far from there means a calibra
 
 from __future__ import annotations
 
+import math
+
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
 
@@ -17,6 +19,8 @@ Size = tuple[int, int]
 _ORDINARY = 0.09  # up to here nothing is doubted
 _FAR = 0.12  # past this along both axes, no cropping is likely to be the cause
 _CLEARLY_NEARER = 0.05
+
+_WIDEST_VIEW = 130  # degrees; ultra-wide phone lenses and wide depth cameras see about 120
 
 _STATE_THE_SIZE = "Give fx, fy, cx and cy in pixels, with the width and height at which they were calibrated."
 
@@ -62,6 +66,12 @@ def fit_camera(given: Calibration, size: Size, depth_size: Size | None = None) -
         warnings.append(
             f"The camera's {point} is far from the middle of {_text(camera.size)}. Unless the photo was "
             "cropped, the camera was calibrated at another size: give that as its width and height."
+        )
+    view = 2 * math.degrees(math.atan(max(camera.width / fx, camera.height / fy) / 2))
+    if view > _WIDEST_VIEW:
+        warnings.append(
+            f"The camera's focal length ({fx:.0f}) means a field of view of {view:.0f}°, which is wider than "
+            "ordinary lenses have. If it is in millimetres, give fx and fy in pixels."
         )
     if not 0.9 < fx / fy < 1.1:
         warnings.append(

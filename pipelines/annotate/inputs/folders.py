@@ -90,6 +90,8 @@ class Contents:
     cameras: ByKey = field(default_factory=dict)
     masks: list[str] = field(default_factory=list)
     recordings: list[str] = field(default_factory=list)
+    #: Photos in a format that is not read, unless the camera saved a JPEG or the like beside them.
+    unread_photos: list[str] = field(default_factory=list)
 
 
 def sort_files(folder: Folder) -> Contents:
@@ -116,6 +118,8 @@ def sort_files(folder: Folder) -> Contents:
             found.calibration_files.append(name)
         elif suffix in names.RECORDING_SUFFIXES:
             found.recordings.append(name)
+        elif suffix in names.UNREAD_PHOTO_SUFFIXES:
+            found.unread_photos.append(name)
         elif is_depth and suffix in (*ARRAY_SUFFIXES, ".csv"):
             found.depth_files.append(name)
         elif suffix in ARRAY_SUFFIXES:
@@ -124,6 +128,7 @@ def sort_files(folder: Folder) -> Contents:
     keyed = _frame_keys(photos)
     frames = {key for keys in keyed.values() for key in keys}
     found.calibration_files = [name for name in found.calibration_files if split(name)[0] not in frames]
+    found.unread_photos = [name for name in found.unread_photos if split(name)[0] not in frames]
     series = {_without_numbers(key) for key in frames} if named_depth else set()
     for name in named_mask:
         is_mask = not frames.isdisjoint(_stems_before(names.MASK, split(name)[0]))

@@ -1,4 +1,4 @@
-"""Files that look like depth, calibration or masks and were not used, as a few sentences for the user."""
+"""Files that look like depth, calibration, masks or photos and were not used, as sentences for the user."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _CALIBRATION = (
 )
 _MASKS = "Looks like masks, labels or copies, and was not annotated: {}. data.layout=plain takes every image."
 _RECORDINGS = "Recordings are not opened: {}. Export their frames first; an .r3d file only needs unzipping."
+_UNREAD_PHOTOS = "Photos in a format that is not read: {}. Export them as JPEG or PNG."
 _NAMED_LIKE_DEPTH = "Named like depth, but annotated as photos, since they are ordinary pictures: {}."
 
 
@@ -33,6 +34,7 @@ class Leftovers:
         self.calibration: list[str] = []
         self.masks: list[str] = []
         self.recordings: list[str] = []
+        self.unread_photos: list[str] = []
         self.named_like_depth: list[str] = []
 
     def use(self, paths: Iterable[str | Path]) -> None:
@@ -56,6 +58,7 @@ class Leftovers:
             _CALIBRATION: self.calibration,
             _MASKS: self.masks,
             _RECORDINGS: self.recordings,
+            _UNREAD_PHOTOS: self.unread_photos,
             _NAMED_LIKE_DEPTH: self.named_like_depth,
         }
         sentences = []

@@ -44,6 +44,8 @@ CALIBRATION = _word(
 MANIFEST = re.compile(r"transforms(_\w+)?\.json|.*-meta\.mat|.*_(color|depth)_metadata\.csv|depth\.txt")
 #: Whole RGB-D recordings in one file.
 RECORDING_SUFFIXES = (".r3d", ".sens", ".bag", ".mcap", ".db3")
+#: Photos in formats that are not read: cameras' raw files, JPEG XL and JPEG 2000.
+UNREAD_PHOTO_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".jxl", ".jp2")
 
 
 def fold(name: str) -> str:

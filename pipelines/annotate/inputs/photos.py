@@ -82,6 +82,13 @@ class Photo:
             loaded.camera_from = None
         return loaded
 
+    def is_in_doubt(self) -> bool:
+        """Whether reading it gives a warning or an error."""
+        try:
+            return bool(self.read().warnings)
+        except InputError:
+            return True
+
     def stamp(self) -> str:
         """Changes when one of the files is touched. Cheap."""
         stats = [path.stat() for path in self._files()]
@@ -137,6 +144,11 @@ class Photo:
             raise InputError(f"The unit of {path} is unknown. {layout.about_missing_unit}")
         stored = (layout.read_depth if layout else read_stored_depth)(path, self.data.max_pixels, bool(unit))
         camera, doubts = fit_camera(given, loaded.image.size, (stored.shape[1], stored.shape[0]))
+        if unit is None and stored.dtype.kind != "f":
+            raise InputError(
+                f"{path} holds whole numbers, so state their unit as data.depth_unit, or as depth_unit in a "
+                "camera.json: mm, cm, m, or metres per unit."
+            )
         depth = to_metres(stored, unit, str(path))
         _check_not_too_near(depth, path, unit)
         loaded.warnings += doubts

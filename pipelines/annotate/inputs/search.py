@@ -28,6 +28,7 @@ from .photos import Photo
 class Inputs:
     photos: dict[str, Photo]  # by id, in a fixed order
     warnings: list[str]  # about files that were found and not used
+    depth_map_ids: frozenset[str]  # the paths from data.path of the files that were found to be depth
 
     def check(self) -> None:
         """A broken camera file that every image shares would fail them all, so say it now."""
@@ -58,7 +59,7 @@ def find_inputs(path: Path, data: DataSettings, skip: Path | None = None) -> Inp
     if not photos:
         what = f"holds no images ({' '.join(sorted(IMAGE_SUFFIXES))})" if path.is_dir() else "is no photo"
         raise ConfigError(" ".join([f"data.path={path} {what}.", *warnings]))
-    return Inputs(photos, warnings)
+    return Inputs(photos, warnings, search.depth_map_ids())
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,10 @@ class _Search:
                 self._left.depth += files
         return self._left.warnings()
 
+    def depth_map_ids(self) -> frozenset[str]:
+        """Complete once `warnings` has listed the folders of depth maps."""
+        return frozenset(map(self._left.name, self._left.depth))
+
     def _enter(self, folder: Folder, contents: Contents, place: _Place) -> _Place:
         layout = recognise(folder, self._left)
         cameras = place.cameras + pairing.folder_cameras(folder, contents, layout, self._left)
@@ -172,6 +177,7 @@ class _Search:
         left.depth += [inside + name for name in contents.depth_files if not (layout and layout.reads(name))]
         left.masks += [inside + name for name in contents.masks]
         left.recordings += [inside + name for name in contents.recordings]
+        left.unread_photos += [inside + name for name in contents.unread_photos]
         depth = set(pairing.folders_like_depth(folder))
         self._depth_folders += [folder.path / name for name in sorted(depth)]
         is_data_set = bool(depth_folders) or (layout is not None and layout.root == folder.path)
