@@ -62,12 +62,10 @@ async def test_the_rewards_are_those_of_evaluation(step):
 
 
 async def test_verls_own_loop_gives_them_too(step, tmp_path):
-    rewards, _ = await step(
-        "ordering",
-        "actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent",
-        f"+reward.custom_reward_function.reward_kwargs.tools_config={tmp_path}/tools.yaml",
-    )
-    assert rewards == REWARDS
+    stock = "actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent"
+    named = f"+reward.custom_reward_function.reward_kwargs.tools_config={tmp_path}/tools.yaml"
+    assert (await step("ordering", stock))[0] == (await step("ordering", stock, named))[0] == REWARDS
+    assert (await step("ordering", stock, f"+toolshed.task={OWN}:short"))[0] == [0, 0, 0, 1]
 
 
 async def test_a_trainers_own_reward_function_keeps_the_records_scores(step, tmp_path):
