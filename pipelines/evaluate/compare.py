@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -34,12 +35,15 @@ def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str,
     answers = _answers(a, set(flips)), _answers(b, {pairs[key] for key in flips})
     shared = {key: first[key] for key in pairs}
     matching = {key: second[other] for key, other in pairs.items()}
+    notes = list(_notes(a, b))
+    if count := sum(shared[key].task != matching[key].task for key in pairs):
+        notes.append(f"Questions that had another scorer in B than in A: {count:,}.")
     return {
         "a": str(a.path),
         "b": str(b.path),
         "variant": variant,
         "incomplete": [str(run.path) for run in (a, b) if not (run.summary() or {}).get("complete")],
-        "notes": list(_notes(a, b)),
+        "notes": notes,
         "paired": len(pairs),
         "only_a": len(first) - len(pairs),
         "only_b": len(second) - len(pairs),
@@ -71,12 +75,21 @@ def _notes(a: RunFolder, b: RunFolder) -> Iterator[str]:
 
 def _pair(first: Mapping[str, QuestionScores], second: Mapping[str, QuestionScores]) -> dict[str, str]:
     """By what is asked, so that a reordered table still pairs, and an edited question does not."""
-    pairs = {k: k for k, one in first.items() if k in second and second[k].fingerprint == one.fingerprint}
-    unpaired = {one.fingerprint: key for key, one in second.items() if key not in pairs}
-    for key, one in first.items():
-        if key not in pairs and one.fingerprint in unpaired:
-            pairs[key] = unpaired.pop(one.fingerprint)
+    pairs: dict[str, str] = {}
+    # The closest match goes first, since a table may ask one question twice.
+    for same in (("id", "fingerprint"), ("fingerprint",), ("id", "content"), ("content",)):
+        taken, waiting = set(pairs.values()), defaultdict(list)
+        for key, one in reversed(list(second.items())):
+            if key not in taken:
+                waiting[_marks(key, one, same)].append(key)
+        for key, one in first.items():
+            if key not in pairs and (found := waiting.get(_marks(key, one, same))):
+                pairs[key] = found.pop()
     return dict(sorted(pairs.items()))
+
+
+def _marks(key: str, question: QuestionScores, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(key if name == "id" else getattr(question, name) for name in names)
 
 
 def _entry(

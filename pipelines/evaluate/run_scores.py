@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from toolshed.grading import Grader
 from toolshed.records import RunFolder
 from toolshed.scoring import TASKS
 from toolshed.scoring.settings import JUDGE
+from toolshed.values.trusted import hash_bytes
 
 
 class SampleScores(NamedTuple):
@@ -51,6 +54,7 @@ class QuestionScores:
     task: str
     image: str
     fingerprint: str
+    content: str = ""  # a hash of its text, truth and pixels; unlike `fingerprint`, not of its scorer
     corrected: list[SampleScores] = field(default_factory=list)
     published: list[SampleScores] = field(default_factory=list)
     own_metrics: dict[str, list[float]] = field(default_factory=dict)  # a user's scorer's, besides the reward
@@ -72,8 +76,11 @@ def gather(records: Iterable[Any]) -> dict[str, QuestionScores]:
         cluster = record["images"][0]["blob"] if record["images"] else asked["question_id"]
         names = (asked["benchmark"], asked["type"], asked["task"], cluster)
         benchmark, kind, task, image = map(sys.intern, names)
+        blobs = [picture["blob"].partition(".")[0] for picture in _own_images(record)]
+        text = re.sub(r"^(?:<image>\s*)+", "", asked["question"])  # images come first without marks too
+        content = hash_bytes(json.dumps([text, asked["ground_truth"], blobs]).encode())
         one = questions.setdefault(
-            asked["question_id"], QuestionScores(benchmark, kind, task, image, asked["fingerprint"])
+            asked["question_id"], QuestionScores(benchmark, kind, task, image, asked["fingerprint"], content)
         )
         corrected, published = _kept(asked, record["scores"]), _kept(asked, record["published_scores"])
         one.corrected.append(corrected)
@@ -82,6 +89,12 @@ def gather(records: Iterable[Any]) -> dict[str, QuestionScores]:
             for name in record["scores"].keys() - {"reward", "readable", "passed"}:
                 one.own_metrics.setdefault(name, []).append(float(record["scores"][name]))
     return dict(sorted(questions.items()))
+
+
+def _own_images(record: Mapping[str, Any]) -> list[Any]:
+    """The question's images, which come before those that tools added."""
+    added = sum(len(call.get("images") or ()) for call in record["calls"])
+    return list(record["images"][: len(record["images"]) - added])
 
 
 def open_eval_run(path: str) -> RunFolder:

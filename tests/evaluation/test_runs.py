@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tests.evaluation.tables import data_uri, evaluate, letters, paper_copy, parrot, table, write_rows
+from tests.evaluation.tables import data_uri, evaluate, letters, paper_copy, parrot, png, table, write_rows
 from toolshed.agent import ProviderFault, ToolCall
 from toolshed.launch.cli import main
 
@@ -182,3 +182,18 @@ def test_a_run_without_tools_loads_no_ray(tmp_path):
     ]
     code = f"import sys; from toolshed.launch.cli import main; sys.exit(main({argv}) or 'ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_compare_pairs_a_question_whatever_its_scorer_and_its_images_storage(tmp_path, capsys):
+    (tmp_path / "a.png").write_bytes(png())
+    rows = [{"question": "How many? say: 3", "answer": truth, "image": "a.png"} for truth in "334"]
+    data = write_rows(tmp_path / "q.jsonl", rows)
+    evaluate(tmp_path / "a", f"data.path={data}")
+    rows = [row | {"image": data_uri(), "question": f"<image>{row['question']}"} for row in rows]
+    rows[2]["image"] = data_uri(90)
+    evaluate(tmp_path / "b", f"data.path={write_rows(tmp_path / 'other.jsonl', rows)}", "data.task=text")
+    capsys.readouterr()
+    assert main(["compare", str(tmp_path / "a"), str(tmp_path / "b"), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["paired"], result["only_a"], result["only_b"]) == (2, 1, 1)
+    assert "another scorer in B than in A: 2" in result["notes"][-1]
