@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolshed.grading import SCORERS_VERSION
+from toolshed.scoring.text import accepted_answers, normalized
 
-_LONG_TRUTH_WORDS = 6  # a model hardly ever repeats a longer truth word for word
+_LONG_TRUTH_WORDS = 5  # a model hardly ever repeats a longer truth word for word
 _WORDS_SHOWN = 10
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?![.,]?\d)")
 _DECIMAL_COMMA = re.compile(r"\d,(?:\d\d?|\d{4,})(?![.,]?\d)|\b0,\d")
@@ -45,6 +46,9 @@ class ScoringWarnings:
             self._counts["decimal_commas"] += bool(_DECIMAL_COMMA.search(asked["ground_truth"]))
         if asked["task"] == "text" and not record["scores"]["passed"]:
             self._counts["long_truths"] += len(asked["ground_truth"].split()) > _LONG_TRUTH_WORDS
+            given = f" {normalized(record['output']['answer'])} "
+            truths = accepted_answers(asked["ground_truth"])
+            self._counts["wordy"] += any(f" {normalized(truth)} " in given for truth in truths)
 
     def notes(self) -> Iterator[str]:
         counts = self._counts
@@ -68,6 +72,11 @@ class ScoringWarnings:
             yield (
                 f"Misses against a truth of more than {_LONG_TRUTH_WORDS} words: {counts['long_truths']:,}. "
                 "`text` needs the same words; data.task=judge compares meanings."
+            )
+        if counts["wordy"]:
+            yield (
+                f"Misses whose answer holds the truth among other words: {counts['wordy']:,}. `text` needs "
+                "the truth alone; ask for a short answer, or compare meanings with data.task=judge."
             )
         if words := sorted(self._scorers_of_word.items()):
             used = [

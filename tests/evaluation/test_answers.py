@@ -190,3 +190,16 @@ def test_a_final_box_wins_over_the_reasoning(box, task, draft, final, truth):
 )
 def test_a_box_that_is_not_final_does_not_win(reply, letter):
     assert read_prediction("choice", reply) == letter
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        ("D. None of the above", "D"), ("None of the above.", "D"),
+        ("The answer is (D) None of the above", "D"),
+        ("(C) Cannot determine", "C"), ("I cannot tell whether it is left.", None), ("None of A and B", None),
+    ],
+)  # fmt: skip
+def test_an_option_may_itself_express_doubt(reply, letter):
+    question = "Where? (A) left (B) right (C) Cannot determine (D) None of the above"
+    assert read_prediction("choice", reply, context=Context(question=question)) == letter

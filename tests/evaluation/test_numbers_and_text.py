@@ -53,7 +53,10 @@ def test_mean_relative_accuracy_is_lmms_evals(answer, mra):
         ("The desk is 2 m away, the cup 0.5 m. So the gap is 1.5 m.", "1.5 m"),
         ("2, the red one included", "2"), ("It may be 2 or 3. The answer is 3.", "3"),
         ('{"distance_m": 1.5}', "1.5 m"), ('{"count": "3"}', "3"), ("3", '["2", "3"]'), ("1.5米", "150 cm"),
-        ("1m80", "180 cm"), ("1m25", "1.25 m"), ("0.5", "50%"),
+        ("1m80", "180 cm"), ("1m25", "1.25 m"), ("0.5", "50%"), ('{"distance_cm": 150}', "1.5 m"),
+        ('{"distance": 150, "unit": "cm"}', "1.5 m"), ('{\n "unit": "cm",\n "value": 150\n}', "1.5 m"),
+        (r"\scalar{150} \distance_unit{centimeters}", "1.5 m"), ('{"num_chairs": 3}', "3"),
+        ("scalar 150 distance_unit centimeters", "1.5 m"),
     ],
 )  # fmt: skip
 def test_a_number_is_read_as_models_write_it(answer, truth):

@@ -312,3 +312,13 @@ def test_a_judge_without_its_key_is_refused_at_once(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with pytest.raises(ConfigError, match="API key"):
         Grader(ScoringSettings(task="judge", judge={"name": "openai"}))
+
+
+def test_text_misses_that_may_be_right_are_reported(tmp_path):
+    rows = [
+        ("floor", "The cup is on the floor."),
+        ("floor", "flooring"),
+        ("The cup is 1.5 meters away.", "1.5 m"),
+    ]
+    long, wordy = run_rows(tmp_path, rows)[1].summary()["notes"]
+    assert "more than 5 words: 1." in long and "among other words: 1." in wordy

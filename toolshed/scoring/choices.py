@@ -133,7 +133,7 @@ class _Reader:
             elif not rejected:
                 offered.add(one.letter)
             previous = one
-        return _Sentence(text, references, set() if _UNSURE.search(text) else offered)
+        return _Sentence(text, references, set() if _is_unsure(text, references) else offered)
 
     def announced(self, sentences: Sequence[_Sentence]) -> set[str]:
         """The last "The answer is B"."""
@@ -244,8 +244,16 @@ def _standing_alone(sentences: Sequence[_Sentence]) -> set[str]:
 def _only_one(sentences: Sequence[_Sentence]) -> set[str]:
     named = {one.letter for sentence in sentences for one in sentence.references}
     offered = set().union(*(sentence.offered for sentence in sentences))
-    unsure = any(_UNSURE.search(sentence.text) for sentence in sentences[-1:])
+    unsure = any(_is_unsure(sentence.text, sentence.references) for sentence in sentences[-1:])
     return offered if len(offered) == 1 and (len(named) == 1 or len(sentences) == 1) and not unsure else set()
+
+
+def _is_unsure(text: str, references: Sequence[Reference]) -> bool:
+    """Words of doubt count for nothing inside an option's own text, as in "None of the above"."""
+    return any(
+        not any(one.start <= doubt.start() and doubt.end() <= one.end for one in references)
+        for doubt in _UNSURE.finditer(text)
+    )
 
 
 def _second_guess(later: Sequence[_Sentence]) -> set[str]:

@@ -42,7 +42,7 @@ _LATEX = [
     (r"\\(?:approx|sim)", "≈"),
     (r"\\pm|\+/-", "±"),
     (r"(?<=\d)\\,(?=\d{3})", ""),
-    (r"\\[,;:! ]|\\quad", " "),
+    (r"\\[,;:! ]|\\quad|\\scalar", " "),
     (r"\\(?:boxed|text|textbf|mathbf|mathrm)\b|<\|\w{1,20}\|>|\\[()\[\]]|\\(?=%)|\*\*|[`${}]", ""),
 ]
 _SIGNS = str.maketrans(

@@ -36,6 +36,14 @@ _COORDINATES = re.compile(
     r"[(\[] ?-?[\d.]{1,20}(?:, ?-?[\d.]{1,20}){1,3} ?[)\]](?=.)"
     r"|(?<=.)[(\[] ?-?[\d.]{1,20}(?:, -?[\d.]{1,20}){1,3} ?[)\]]"
 )
+#: A unit that stands apart from its number: in JSON, or in Q-Spatial's \scalar{150} \distance_unit{cm}.
+_UNIT_FIELD = re.compile(
+    r'(?P<first>\d)(?:"?,\s{0,20}"\w{0,20}units?": ?"|\}?,? {0,3}\\?distance_unit[ {]{1,2})'
+    r'(?P<after>[^"}\n]{1,20})"?'
+    r'|(?:"units?": ?"|_)(?P<before>[a-z]{1,20})"(?:,\s{0,20}"\w{1,30}")?'
+    r': ?"?(?P<number>-?[\d.]{1,20})"?(?=\s*[,}])',
+    re.I,
+)
 _MARGIN = re.compile(r" ?± ?[\d.,]*\d(?: ?%)?")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!approx\.)(?<!sq\.)(?<!ft\.) ")
 _CONCLUSION = re.compile(r"\b(?:therefore|thus|hence|so|total|altogether)\b")
@@ -64,7 +72,8 @@ def read_quantity(answer: str, unit: Unit | None = None) -> Quantity | None:
         answer: With its box, if it has one.
         unit: The truth's. Of several numbers, those in a unit of its dimension count.
     """
-    text = _MARGIN.sub("", _COORDINATES.sub(" ", prepared(unboxed(answer, keep_suffix=True))))
+    answer = _UNIT_FIELD.sub(_unit_after_number, unboxed(answer, keep_suffix=True))
+    text = _MARGIN.sub("", _COORDINATES.sub(" ", prepared(answer)))
     if cues := list(ANSWER_CUE.finditer(text)):
         text = text[cues[-1].end() :].strip()
     if not (found := _candidates(text)):
@@ -134,6 +143,15 @@ def _scores(
         "correct": error <= tolerance * (1 + 1e-9),
         "readable": given is not None,
     }
+
+
+def _unit_after_number(field: re.Match[str]) -> str:
+    if field["first"]:
+        return f"{field['first']} {field['after']} "
+    named = unit_at(field["before"].lower(), 0)
+    return (
+        f": {field['number']} {field['before']} " if named and named[1] == len(field["before"]) else field[0]
+    )
 
 
 def _candidates(text: str) -> list[Mention]:
