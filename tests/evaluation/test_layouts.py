@@ -426,3 +426,14 @@ def test_blink_and_spbench_weigh_their_types_alike(hub, tmp_path, capsys, name, 
     unused = {"blink": ["question"], "spbench": ["dataset"]}[name]
     assert all(usage["unused"] == unused for usage in run.info()["columns"].values())
     assert f"Not used: {unused[0]}." in capsys.readouterr().out
+
+
+def test_mathvistas_image_is_the_one_inside_the_table(load):
+    (question,) = load({"image": "images/1.jpg", "decoded_image": struct(70)}, name="q.parquet")
+    assert shades(question) == [70]
+
+
+def test_a_label_that_hides_a_mask_is_reported(tmp_path, capsys):
+    row = {"question": "Point to it. say: (0.5, 0.5)", "image": b64(0), "label": "cup", "mask": b64(255)}
+    evaluate(tmp_path / "run", f"data.path={write_rows(tmp_path / 'q.jsonl', [row])}")
+    assert "data.columns.answer=mask" in "".join(capsys.readouterr())

@@ -21,9 +21,9 @@ COLUMNS = {
     "question": ("prompt", "question", "problem", "query", "instruction"),
     "answer": ("reward_model", "ground_truth", "answer", "correct_answer", "truth", "gt", "label",
                "reward_model.ground_truth", "answers", "gt_answer", "mask", "mask_path"),
-    "image": ("images", "image", "image_path", "image_file", "image_base64", "image_url", "file_name",
-              "filename", "img", "photo", "picture", "file", "path", "image_paths", "image_filename",
-              "img_path", "rgb_path"),
+    "image": ("images", "decoded_image", "image", "image_path", "image_file", "image_base64", "image_url",
+              "file_name", "filename", "img", "photo", "picture", "file", "path", "image_paths",
+              "image_filename", "img_path", "rgb_path"),
     "choices": ("choices", "options", "candidates"),
     "hint": ("hint",),
     "type": ("qa_type", "question_type", "type", "category", "sub_task"),
@@ -195,5 +195,10 @@ def usage_lines(benchmark: str, usage: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"{benchmark}: the model is not shown the images in {shown(usage['unused_images'])}. "
             "To show several columns, give data.columns.image=[NAME,NAME]."
+        )
+    if usage["used"].get("label") == "answer" and (masks := {"mask", "mask_path"} & set(usage["unused"])):
+        lines.append(
+            f"{benchmark}: the truth is taken from label. "
+            f"To score points against the masks, give data.columns.answer={min(masks)}."
         )
     return lines
