@@ -360,3 +360,11 @@ async def test_the_request_and_the_unparsed_text_are_kept(server, name):
     assert (turn.raw, turn.text, len(turn.tool_calls)) == (written, "Hm. <answer>A</answer>", 1)
     request = json.dumps(provider.first_request)
     assert ("<tools>" if name == "vllm" else "input_schema") in request and '"<image>"' in request
+
+
+def test_a_subclass_may_keep_its_own_checkpoint_attribute():
+    from toolshed.agent import ScriptedProvider
+
+    provider = ScriptedProvider(["Yes"])
+    provider.checkpoint = "step-85"
+    assert provider.checkpoint == "step-85"

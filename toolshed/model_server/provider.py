@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -49,7 +50,7 @@ class ServedProvider(Provider):
         self._client: Provider | None = None
         self._starting = threading.Lock()
 
-    @property
+    @functools.cached_property
     def checkpoint(self) -> str:
         return self.model
 

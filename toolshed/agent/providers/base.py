@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import re
 import time
@@ -90,7 +91,7 @@ class Provider(ABC):
     def close(self) -> None:  # noqa: B027
         """Free connections or weights. A later turn gets them again."""
 
-    @property
+    @functools.cached_property  # not `property`, so that a subclass may assign to this name
     def checkpoint(self) -> str | None:
         """The folder or hub id of the model's weights, if they are within reach of this machine."""
         return None

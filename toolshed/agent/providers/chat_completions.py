@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -77,7 +78,7 @@ class CompatibleProvider(ApiProvider):
             await self._read_model_card()
         return await super().generate(messages, tools, options)
 
-    @property
+    @functools.cached_property
     def checkpoint(self) -> str | None:
         return self.model if os.path.isdir(self.model) else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import functools
 import queue
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -75,7 +76,7 @@ class LocalProvider(Provider):
         self._arrived: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._waiting: list[_Job] = []  # used only by that thread
 
-    @property
+    @functools.cached_property
     def checkpoint(self) -> str:
         return self.model
 
