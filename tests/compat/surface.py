@@ -62,7 +62,7 @@ ATTRIBUTES = {
 INTERNAL = re.compile(
     r"(extend_system_message|wire_name|stat_counters|ToolResult\.outputs|ModelServer\.explain|Pipeline\.finish"
     r"|RunFolder\.(check_resume|has_results|lines)|Dataset\.(mixed|files)|fingerprints?)\b"
-    r"|\.(note_request|check_still|check_tools|for_provider|scorer_named|function_path|check_truth|choose)\("
+    r"|\.(note_request|add_trajectory|check_still|check_tools|for_provider|scorer_named|function_path|check_truth|choose)\("
     r"|Context\.of|Dataset\.(columns|describe)"
     r"|\.(Toolkit|Attempt|RemoteEpisode)\("
 )

@@ -107,6 +107,16 @@ async def test_concurrent_trajectories_chain_three_tools_and_leave_nothing(
     assert importlib.metadata.version("ray") != os.environ["TEST_SERVER_RAY"]
 
 
+def quarter_a_call(sample):
+    return len(sample.calls) / 4 * (sample.answer == sample.truth)
+
+
+async def test_a_users_scorer_gives_the_reward(generate):
+    executor = executor_for(TOOLS_YAML, task=f"{__name__}:quarter_a_call")()
+    policy = in_turn(call("painter.red", image_index=0), "<answer>Yes</answer>")
+    assert [response["reward"] for response in await generate(executor, policy, 10, 1)] == [0.25]
+
+
 async def test_nothing_stays_after_an_exception(generate, remote, tmp_path):
     with pytest.raises(RuntimeError, match="the engine died"):
         await generate(executor_for(TOOLS_YAML)(), crashing(Chain(4)), 10, 4)

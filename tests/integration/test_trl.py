@@ -113,8 +113,8 @@ def chain(fuse=""):
 
 def test_rollouts_chain_three_tools_and_keep_their_own_variables(grpo, script):
     script(chain())
-    records, steps = grpo({"max_steps": 2})
-    assert [step["reward"] for step in steps] == [1, 1]
+    records, steps = grpo({"max_steps": 2}, scoring={"task": f"{__name__}:red_first"})
+    assert [step["reward"] for step in steps] == [0.25, 0.25]
     assert sorted((r["step"], r["group"], r["calls"][-1]["text"]) for r in records) == [
         (step, group, f"The value is {value}.")
         for step in (1, 2)
@@ -327,3 +327,7 @@ def test_bad_settings_are_named_before_any_step(grpo, model, dialogues, tmp_path
         train_sft(model=str(tmp_path / "absent"), data=dialogues, out=tmp_path)
     with pytest.raises(InputError, match="ShareGPT"):
         train_sft(model=str(model), data=tmp_path / "absent", out=tmp_path)
+
+
+def red_first(sample):
+    return 0.25 if (sample.calls[0]["name"], sample.answer) == ("painter.red", sample.truth) else 0.0

@@ -70,7 +70,8 @@ def question_card(record: Record, store: Store) -> Card:
             if name not in fields
         }
         if asked["task"] not in WITH_COORDINATES:  # so there is nothing to draw
-            caption = f"Truth {str(truth)[:20]}, answer {fields['Answer'][:20]}. {caption}"
+            true, given = (text[:20] + "…" * (len(text) > 20) for text in (str(truth), fields["Answer"]))
+            caption = f"Truth {true}, answer {given}. {caption}"
         facets["Stop"] = str(record["stop_reason"]).replace("_", " ")
         facets["Calls"] = sorted({call["outcome"] for call in record["calls"]})
     return Card(
