@@ -27,6 +27,7 @@ Finding = tuple[str, str, str]  # ok, note or FAIL; what was checked; what was s
 
 _EXTRAS = {
     "vision": "transformers",
+    "formats": "pi-heif",
     "agent": "openai",
     "eval": "pyarrow",
     "sim": "mujoco",
