@@ -15,6 +15,7 @@ def smolvlm():
     return create_provider("local", model="HuggingFaceTB/SmolVLM-256M-Instruct", processor_options=one_tile)
 
 
+@pytest.mark.slow
 def test_a_real_model_answers_from_the_image(smolvlm):
     agent = create_tool_agent(None, smolvlm)
     agent.create_session("s").add_user_message("What animal is this?", [Image.fromarray(data.chelsea())])
@@ -24,6 +25,7 @@ def test_a_real_model_answers_from_the_image(smolvlm):
     assert 64 < result["usage"]["input_tokens"] < 100
 
 
+@pytest.mark.slow
 async def test_a_real_model_takes_tools_and_their_images(smolvlm):
     made = call("echo")
     messages = [
@@ -45,6 +47,7 @@ async def test_too_long_a_prompt_and_a_missing_model_are_named(smolvlm, tmp_path
         await create_provider("local", model=str(tmp_path / "absent")).complete([Message("user", "Hi")])
 
 
+@pytest.mark.slow
 async def test_a_checkpoints_own_sampling_settings_are_not_inherited(smolvlm, monkeypatch):
     ask = [Message("user", "Repeat this: red red red red red red red red")]
     greedy = await smolvlm.complete(ask, max_tokens=6)

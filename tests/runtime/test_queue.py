@@ -90,6 +90,7 @@ async def test_calls_on_one_image_go_to_the_replica_that_holds_it(start_tools_on
     assert sum(encoded) == 4 and min(encoded) > 0
 
 
+@pytest.mark.slow
 async def test_replicas_scale_by_queue_time(start_tools_once, tmp_path):
     toolkit = start_tools_once({"fake": fake(max_actors=2, scale_up_after=0.2, scale_down_after=2)})
     assert status(toolkit)["total_actors"] == 1

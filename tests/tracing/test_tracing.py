@@ -143,6 +143,7 @@ def test_nothing_else_leaves_the_machine(live):
     assert sources and all(b"Code-capture was disabled" in source for source in sources)
 
 
+@pytest.mark.slow
 def test_an_offline_run_is_uploaded_later(stub, tmp_path, capsys):
     run = tmp_path / "sweep" / "0"
     weave, wandb = write_run(run, {"weave": True, "wandb": True, "offline": True, "sample": 0.5} | PATIENT)

@@ -89,6 +89,7 @@ def test_molmo2s_answer_gives_its_points_and_no_other_wherever_it_is_cut(points,
     assert found == expected[: len(found)]
 
 
+@pytest.mark.slow
 def test_smolvlm_answers_questions_in_one_batch():
     tool = VLMToolWithQuestions(
         "HuggingFaceTB/SmolVLM-256M-Instruct",
