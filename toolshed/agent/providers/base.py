@@ -20,7 +20,7 @@ from toolshed._util.settings import parse_settings
 from toolshed.agent.messages import IMAGE_MARK, Message
 from toolshed.agent.pictures import ImageFormat
 from toolshed.agent.providers.identity import Identity, code_identity
-from toolshed.agent.providers.reading import read_turn as read_turn
+from toolshed.agent.providers.reading import read_turn
 from toolshed.errors import ToolFault, ToolshedError
 from toolshed.sdk.names import underscored
 from toolshed.sdk.spec import Schema
