@@ -28,6 +28,8 @@ Finding = tuple[str, str, str]  # ok, note or FAIL; what was checked; what was s
 _EXTRAS = {
     "vision": "transformers",
     "formats": "pi-heif",
+    "video": "av",
+    "views": "opencv-python-headless",
     "agent": "openai",
     "eval": "pyarrow",
     "sim": "mujoco",
