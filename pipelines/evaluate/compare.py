@@ -4,105 +4,44 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from toolshed.errors import InputError
 from toolshed.records import RunFolder
 from toolshed.records.report import Table
-from toolshed.scoring import VARIANTS, estimate_difference, estimate_mean
+from toolshed.results.comparison import FLIP_TITLES, ComparedRun, compare_runs, differences_table
+from toolshed.results.tally import Tally
+from toolshed.scoring import VARIANTS
 
 from ..runner.progress import printable
-from .display import interval, print_tables, terminal
-from .lines import ResultLine, lines_of
-from .results import scaled
-from .run_scores import QuestionScores, gather, open_eval_run, scoring_differences
-from .scoring_warnings import is_outdated
+from .display import print_tables, terminal
+from .run_scores import open_eval_run
 
 
 def compare(a: RunFolder, b: RunFolder, variant: str = "corrected") -> dict[str, Any]:
     """B minus A for each line of the results table, and the questions that flipped."""
-    first, second = gather(a.records()), gather(b.records())
-    pairs = _pair(first, second)
-    if not pairs:
+    first, second = (ComparedRun(str(run.path), Tally(run.records()), run.summary() or {}) for run in (a, b))
+    found = compare_runs(first, second, variant)
+    if not found.pairs:
         raise InputError(f"{a.path} and {b.path} answered no question in common. Run both on the same data.")
-    flips = {}
-    for key, other in pairs.items():
-        before, after = (one.mean("passed", variant) > 0.5 for one in (first[key], second[other]))
-        if before != after:
-            flips[key] = "gained" if after else "lost"
-    answers = _answers(a, set(flips)), _answers(b, {pairs[key] for key in flips})
-    shared = {key: first[key] for key in pairs}
-    matching = {key: second[other] for key, other in pairs.items()}
-    notes = list(_notes(a, b))
-    if count := sum(shared[key].task != matching[key].task for key in pairs):
-        notes.append(f"Questions that had another scorer in B than in A: {count:,}.")
+    questions = first.tally.questions()
+    answers = _answers(a, set(found.flips)), _answers(b, {found.pairs[key] for key in found.flips})
     return {
         "a": str(a.path),
         "b": str(b.path),
         "variant": variant,
-        "incomplete": [str(run.path) for run in (a, b) if not (run.summary() or {}).get("complete")],
-        "notes": notes,
-        "paired": len(pairs),
-        "only_a": len(first) - len(pairs),
-        "only_b": len(second) - len(pairs),
-        "table": [_entry(line, shared, matching, variant) for line in lines_of(shared)],
+        "incomplete": found.incomplete,
+        "notes": found.notes,
+        "paired": len(found.pairs),
+        "only_a": found.only_a,
+        "only_b": found.only_b,
+        "table": found.table,
         "flipped": [
-            {"id": key, "change": change, "type": first[key].type, "truth": answers[0][key][0]}
-            | {"a": answers[0][key][1], "b": answers[1][pairs[key]][1]}
-            for key, change in flips.items()
+            {"id": key, "change": change, "type": questions[key].type, "truth": answers[0][key][0]}
+            | {"a": answers[0][key][1], "b": answers[1][found.pairs[key]][1]}
+            for key, change in found.flips.items()
         ],
-    }
-
-
-def _notes(a: RunFolder, b: RunFolder) -> Iterator[str]:
-    """Differences that may come from something other than the models."""
-    first, second = (next(record for record in run.records() if record["status"] == "ok") for run in (a, b))
-    if is_outdated(first) != is_outdated(second):
-        older = a if is_outdated(first) else b
-        yield f"An earlier version of Toolshed scored {older.path}. Run `toolshed score` on it first."
-    elif changed := scoring_differences(
-        first["input"].get("scoring", {}), second["input"].get("scoring", {})
-    ):
-        yield f"The two runs were not scored alike; these differ: {', '.join(changed)}."
-    for run in (a, b):
-        summary = run.summary() or {}
-        yield from (f"{run.path}: {caveat}" for caveat in summary.get("caveats", ()))
-        if count := summary.get("health", {}).get("doubtful_units"):
-            yield f"Answers in a doubtful unit in {run.path}: {count:,}. See the notes in its report."
-
-
-def _pair(first: Mapping[str, QuestionScores], second: Mapping[str, QuestionScores]) -> dict[str, str]:
-    """By what is asked, so that a reordered table still pairs, and an edited question does not."""
-    pairs: dict[str, str] = {}
-    # The closest match goes first, since a table may ask one question twice.
-    for same in (("id", "fingerprint"), ("fingerprint",), ("id", "content"), ("content",)):
-        taken, waiting = set(pairs.values()), defaultdict(list)
-        for key, one in reversed(list(second.items())):
-            if key not in taken:
-                waiting[_marks(key, one, same)].append(key)
-        for key, one in first.items():
-            if key not in pairs and (found := waiting.get(_marks(key, one, same))):
-                pairs[key] = found.pop()
-    return dict(sorted(pairs.items()))
-
-
-def _marks(key: str, question: QuestionScores, names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(key if name == "id" else getattr(question, name) for name in names)
-
-
-def _entry(
-    line: ResultLine, a: Mapping[str, QuestionScores], b: Mapping[str, QuestionScores], variant: str
-) -> dict[str, Any]:
-    images = [a[key].image for key in line.ids]
-    before, after = ([run[key].mean(line.metric, variant) for key in line.ids] for run in (a, b))
-    differences = [second - first for first, second in zip(before, after, strict=True)]
-    return {
-        "name": line.name,
-        "a": scaled(estimate_mean(before, images, line.weights), line.scale)["value"],
-        "b": scaled(estimate_mean(after, images, line.weights), line.scale)["value"],
-        **scaled(estimate_difference(differences, images, line.weights), line.scale),
     }
 
 
@@ -128,14 +67,8 @@ def _print(result: Mapping[str, Any], flips_shown: int) -> None:
     console.print(
         f"{result['paired']:,} questions in both{only if result['only_a'] + result['only_b'] else ''}."
     )
-    rows = [
-        [one["name"], f"{one['n']:,}", f"{one['a']:.2f}", f"{one['b']:.2f}", f"{one['value']:+.2f}",
-         interval(one, "+"), "*" if one["low"] > 0 or one["high"] < 0 else ""]
-        for one in result["table"]
-    ]  # fmt: skip
-    note = "Paired by question and clustered by image. * The interval leaves out 0."
-    shown = [Table("Differences", ["", "n", "A", "B", "B - A", "95% interval", ""], rows, note)]
-    for change, title in (("gained", "Right in B only"), ("lost", "Right in A only")):
+    shown = [differences_table(result["table"])]
+    for change, title in FLIP_TITLES.items():
         flips = [one for one in result["flipped"] if one["change"] == change]
         rows = [[one["id"], *(_short(one[key]) for key in ("type", "truth", "a", "b"))] for one in flips]
         more = (
