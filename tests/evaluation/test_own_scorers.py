@@ -17,8 +17,8 @@ from toolshed.agent import Message, ProviderFault
 from toolshed.errors import ConfigError
 from toolshed.grading import Grader, InvalidScore, ScorerFault, record_input
 from toolshed.launch.cli import main
-from toolshed.pipelines.evaluate.lines import lines_of
-from toolshed.pipelines.evaluate.run_scores import QuestionScores
+from toolshed.results.lines import lines_of
+from toolshed.results.questions import QuestionScores
 from toolshed.scoring import ScoringSettings
 
 OWN = "tests.evaluation.own_scorers"
