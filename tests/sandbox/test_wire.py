@@ -65,6 +65,12 @@ def test_a_made_up_message_is_refused_or_harmless(tree, data):
     assert codec.digest(across(value)) == codec.digest(value)
 
 
+def test_equal_sets_have_one_digest_whatever_their_order():
+    one, other = {0, 8}, {8, 0}
+    assert list(one) != list(other)
+    assert codec.digest([one]) == codec.digest([other]) != codec.digest([{0, 9}])
+
+
 def test_clouds_and_images_keep_their_camera():
     depth = np.linspace(0, 2, 48, dtype=np.float32).reshape(6, 8)
     cloud, image = (

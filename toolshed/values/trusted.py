@@ -42,7 +42,9 @@ class _Pickler(pickle.Pickler):
         self.hashing = hashing
         self.buffers: list[Any] = []
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: Any) -> int | str | None:
+        if self.hashing and type(value) in (set, frozenset):  # equal sets can iterate in different orders
+            return " ".join([type(value).__name__, *sorted(map(digest, value))])
         if type(value) is _Apart:
             self.buffers.append(value.buffer)
             return len(self.buffers) - 1
