@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
+from types import GenericAlias, MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from toolshed.errors import unknown
@@ -46,6 +46,10 @@ class ToolResult:
     #: Set by a method with side effects that knows whether this very call had any.
     side_effects: bool | None = None
     facts: Mapping[str, Any] = MappingProxyType({})
+
+    def __class_getitem__(cls, value_type: Any) -> GenericAlias:
+        """Allow `-> ToolResult[float]`. The type is for the reader, and is not checked."""
+        return GenericAlias(cls, value_type)
 
     def __init__(
         self,
