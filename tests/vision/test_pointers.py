@@ -204,7 +204,7 @@ class FakeRoborefer:
         self.dtype = dtype
 
     def generate_content(self, prompt):
-        _, text = prompt
+        self.image, text = prompt
         config = defaultdict(dict, image={"block_sizes": [(1, 2)]})
         ids, tiles = self.torch.tensor([list(text.encode())]), list(self.torch.zeros(2, 3).half())
         return self.generate(
@@ -226,14 +226,20 @@ class FakeRoborefer:
 
 def test_roborefer_batches_what_its_own_code_prepares(monkeypatch, tmp_path):
     model = FakeRoborefer()
-    monkeypatch.setitem(sys.modules, "llava", SimpleNamespace(load=lambda path: model))
+    llava = SimpleNamespace(load=lambda path: model, __file__=str(tmp_path / "llava/__init__.py"))
+    monkeypatch.setitem(sys.modules, "llava", llava)
     monkeypatch.setattr(roborefer, "pick_device", lambda: "cuda")
+    with pytest.raises(ConfigError, match=r"use_api\.py.*env create roborefer"):
+        roborefer.RoboreferTool(str(tmp_path))
+    (tmp_path / "API").mkdir()
+    (tmp_path / "API/use_api.py").write_text("import absent\ndef main():\n    suffix = 'Reply in tuples.'\n")
     tool = roborefer.RoboreferTool(str(tmp_path), precision="bf16")
     calls = [("detect_one", {"image": PHOTO, "obj_name": name}) for name in ("mug", "leftmost <image> cat")]
     mug, cat = invoke_together(tool, calls)
     assert (mug.value, cat.outcome) == ([(0.245, 0.147)], "no_result")
     ((first, second),) = model.batches
-    assert first.startswith("Point to the mug. ") and "[(x1, y1)]" in first and "<image>" not in second
+    assert first == "Point to the mug in this image. Reply in tuples." and "<image>" not in second
+    assert model.image.size == PHOTO.size and model.image is not PHOTO  # it has been a JPEG
     monkeypatch.setattr(roborefer, "pick_device", lambda: "cpu")
     with pytest.raises(ConfigError, match="num_gpus"):
         roborefer.RoboreferTool(str(tmp_path))

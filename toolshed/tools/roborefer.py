@@ -2,26 +2,50 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import importlib
+import io
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from toolshed.errors import ConfigError, require, unknown
 from toolshed.tools._vision.models import dtype_name, hub_ids, model_folder, model_version, pick_device
 from toolshed.tools._vision.prompted import Answer, PromptedPointer, Question
+from toolshed.tools.point_formats import Point
 
 DEFAULT_MODEL = "Zhoues/RoboRefer-8B-SFT"
 
-_ANSWER_FORMAT = (
-    "Give the answer as a list of tuples, i.e. [(x1, y1)], with one tuple for each point. "
-    "Both coordinates are normalized to the image, between 0 and 1."
-)
+_JPEG_QUALITY = 95  # the original Toolshed's, whose points the paper's checkpoint learned from
 _QUANTIZED = {"int8": "load_8bit", "8bit": "load_8bit", "int4": "load_4bit", "4bit": "load_4bit"}
 
 
 class _Prepared(Exception):
     """Carries the inputs that `generate_content` was about to generate from."""
+
+
+def _trained_prompts(checkout: Path) -> dict[str, str]:
+    """Requests that end in the sentence on the answer's format which RoboRefer was trained on.
+
+    That sentence is the `suffix` of the example client in its checkout. The file is read, never run.
+    """
+    client = checkout / "API" / "use_api.py"
+    with contextlib.suppress(OSError, SyntaxError):
+        for node in ast.walk(ast.parse(client.read_bytes())):
+            match node:
+                case ast.Assign(targets=[ast.Name(id="suffix")], value=ast.Constant(value=str(suffix))):
+                    return {
+                        "one": f"Point to the {{name}} in this image. {suffix}",
+                        "all": f"Point to all the {{name}}s in this image. {suffix}",
+                    }
+    raise ConfigError(
+        f"RoboRefer's own words for the format of its answer are not in {client}. Install it from its "
+        "checkout with `toolshed env create roborefer`, or give both prompts.one and prompts.all."
+    )
 
 
 class RoboreferTool(PromptedPointer):
@@ -53,6 +77,8 @@ class RoboreferTool(PromptedPointer):
                 unknown("precision", precision, ["fp16", "bf16", "fp32", *_QUANTIZED])
             ) from None
         llava = importlib.import_module("llava")
+        if self._prompts.keys() != {"one", "all"}:
+            self._prompts = _trained_prompts(Path(str(llava.__file__)).parents[1]) | self._prompts
         if pick_device() == "cpu":
             raise ConfigError("RoboRefer's code runs on CUDA only. Set resources.num_gpus for roborefer.")
         self._torch: Any = require("torch", "vision")
@@ -62,7 +88,7 @@ class RoboreferTool(PromptedPointer):
             self._model.to(getattr(self._torch, kind))
         self._kind = getattr(self._torch, "float16" if kind == "auto" else kind)
         self._model.tokenizer.padding_side = "left"
-        self._prepare(_ANSWER_FORMAT, self._model.tokenizer.get_added_vocab())
+        self._prepare("", self._model.tokenizer.get_added_vocab())
         self.version = model_version(model_path)
 
     @classmethod
@@ -94,6 +120,11 @@ class RoboreferTool(PromptedPointer):
                 generation_config=settings,
             )
         return [Answer(text, text) for text in model.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
+    def _point(self, image: Image.Image, obj_name: str, every: bool) -> list[Point]:
+        jpeg = io.BytesIO()
+        image.save(jpeg, "JPEG", quality=_JPEG_QUALITY)
+        return super()._point(Image.open(jpeg).convert("RGB"), obj_name, every)
 
     def _inputs(self, question: Question) -> dict[str, Any]:
         """A question as tiles and tokens, by the model's own code.
