@@ -6,9 +6,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import toolshed
+from toolshed._util.log_context import sample_context
+from toolshed._util.tracebacks import traceback_text
 from toolshed.errors import ConfigError, InputError, MissingExtra, StartError, ToolFault, ToolshedError
 from toolshed.records import Call, Record, RunWriter, Status, redact_text
 from toolshed.runtime.episode.retry import Retries
@@ -61,7 +63,7 @@ class Attempt:
 
 def call_entry(call: CallRecord) -> Call:
     """One of `episode.calls` as a record holds it."""
-    return {
+    entry: Call = {
         "name": call.name,
         "arguments": call.arguments,
         "outcome": call.outcome,
@@ -77,6 +79,17 @@ def call_entry(call: CallRecord) -> Call:
         "worker": call.info.worker,
         "node": call.info.node,
     }
+    if traceback := getattr(call.info, "traceback", ""):
+        entry["traceback"] = traceback
+    return entry
+
+
+class _Ending(NamedTuple):
+    """How a step of an attempt ended."""
+
+    status: Status = "ok"
+    error: str = ""
+    traceback: str = ""
 
 
 async def run_sample(
@@ -91,9 +104,10 @@ async def run_sample(
     while True:
         attempt, started_at = Attempt(toolkit, writer.run.blobs), time.time()
         try:
-            status, error = await _status_of(process(sample, attempt), sample.id)
-            collecting = await _status_of(attempt._collect(), sample.id)
-            status, error = collecting if status == "ok" else (status, error)
+            with sample_context(sample.id):
+                processing = await _ending_of(process(sample, attempt))
+                collecting = await _ending_of(attempt._collect())
+            status, error, traceback = collecting if processing.status == "ok" else processing
         finally:
             attempt._close()
         if not await policy.again(faulted=status == "fault", had_side_effects=attempt.had_side_effects):
@@ -106,21 +120,27 @@ async def run_sample(
     if status != "ok":
         record.pop("scores", None)
         record["error"] = redact_text(error)
+        record |= {"traceback": traceback} if traceback else {}
     return await asyncio.to_thread(writer.append, record)
 
 
-async def _status_of(work: Awaitable[None], sample_id: str) -> tuple[Status, str]:
+async def _ending_of(work: Awaitable[None]) -> _Ending:
     try:
         await work
     except (ConfigError, MissingExtra):
         raise
     except InputError as error:
-        return "bad_input", str(error)
+        return _Ending("bad_input", str(error))
     except (ToolFault, StartError, MemoryError) as error:
-        return "fault", str(error) or type(error).__name__
+        return _Ending("fault", str(error) or type(error).__name__, _cause_of(error))
     except ToolshedError as error:
-        return "error", str(error)
+        return _Ending("error", str(error), _cause_of(error))
     except Exception as error:
-        _log.exception("The pipeline raised on %s", sample_id)
-        return "error", f"{type(error).__name__}: {error}"
-    return "ok", ""
+        _log.exception("The pipeline raised")
+        return _Ending("error", f"{type(error).__name__}: {error}", traceback_text(error))
+    return _Ending()
+
+
+def _cause_of(error: BaseException) -> str:
+    """Toolshed's own errors need no traceback, but the exception that one wraps does, such as a scorer's."""
+    return traceback_text(error.__cause__) if error.__cause__ else ""

@@ -30,6 +30,8 @@ def store_message(message: Message, store_image: Callable[[Image], Any]) -> Entr
         entry["variables"] = list(message.variables)
     if message.info is not None:
         entry["served"] = {key: getattr(message.info, key) for key in ("queue_s", "run_s", "source")}
+        if traceback := getattr(message.info, "traceback", ""):
+            entry["served"]["traceback"] = traceback
     return entry
 
 

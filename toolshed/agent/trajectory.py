@@ -84,6 +84,8 @@ class Trajectory:
             if entry.pop("role") == "tool":
                 entry.pop("served", None)
                 flat = entry.pop("call") | entry | asdict(message.info or CallInfo(attempts=0))
+                if not flat.get("traceback"):
+                    flat.pop("traceback", None)
                 calls.append(flat | ({} if message.outcome == "fault" else {"turn": len(turns) - 1}))
             else:
                 unused = ("images", "calls", *(() if message.reasoning else ("reasoning",)))

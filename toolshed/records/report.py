@@ -154,7 +154,8 @@ def card_front(card: Card) -> dict[str, Any]:
 
 def card_inside(card: Card) -> dict[str, Any]:
     record: Mapping[str, Any] = card.record or {}
-    kept = {key: record[key] for key in ("error", "messages", "turns", "calls", "images") if key in record}
+    names = ("error", "traceback", "messages", "turns", "calls", "images")
+    kept = {key: record[key] for key in names if key in record}
     return {"fields": card.fields, "table": card.table} | kept
 
 

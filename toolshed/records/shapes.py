@@ -67,6 +67,7 @@ class Call(TypedDict):
     node: str
     turn: NotRequired[int]
     id: NotRequired[str]  # the model's own id of the call
+    traceback: NotRequired[str]  # of the exception that the tool raised; the model saw only `text`
 
 
 class Record(TypedDict):
@@ -82,6 +83,7 @@ class Record(TypedDict):
     images: list[ImageRef]  # by `image_index`: the inputs, then those that tools returned
     calls: list[Call]
     error: NotRequired[str]  # the cause, unless the status is `ok`
+    traceback: NotRequired[str]  # of the exception behind `error`, if the pipeline or a scorer raised it
     had_side_effects: NotRequired[bool]
     scores: NotRequired[dict[str, Any]]  # only ever with the status `ok`
     step: NotRequired[int]  # of a trainer's rollout: its training step,

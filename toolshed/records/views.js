@@ -42,6 +42,10 @@ export function table({ header, rows, note }) {
   ];
 }
 
+/** An exception's traceback, which the record keeps and the model never saw. */
+export const traceback = (text) => text && el("details", { class: "traceback", open: true },
+  el("summary", { class: "faint" }, "Traceback (not shown to the model)"), el("pre", {}, text));
+
 export function trajectory({ messages = [], turns = [], calls = [], images = [] }, source) {
   const step = (title, open, aside, ...body) =>
     el("details", { class: "step", open }, el("summary", {}, title, aside), body);
@@ -51,8 +55,10 @@ export function trajectory({ messages = [], turns = [], calls = [], images = [] 
   const call = (made) => {
     const cost = made.source === "computed" ? seconds(made.run_s) : made.source;
     const served = made.attempts !== 0 && `queued ${seconds(made.queue_s ?? 0)}${made.node ? ` · on ${made.node}` : ""}`;
-    return step(made.name, turns.length > 0, [outcomeBadge(made.outcome), el("span", { class: "faint" }, cost)],
+    const aside = el("span", { class: "faint" }, `call ${calls.indexOf(made) + 1} · ${cost}`);
+    return step(made.name, turns.length > 0 || Boolean(made.traceback), [outcomeBadge(made.outcome), aside],
       el("pre", { class: "faint" }, shown(made.arguments)), el("pre", {}, made.text), pictures(made.images),
+      traceback(made.traceback),
       served && el("p", { class: "faint" }, served));
   };
   const steps = [
@@ -92,6 +98,7 @@ export const cardButton = (card, source, click, ...more) =>
 /** All that stands beside an opened card's picture. */
 export const cardDetails = (card, source) => [
   card.error && el("p", { class: "warning" }, card.error),
+  traceback(card.traceback),
   legend(card.marks),
   facts(card.fields),
   card.table && [el("h3", {}, card.table.title), table(card.table)],
