@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import itertools
 import json
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolshed._util.files import plain, replacing, to_json
 from toolshed.agent.messages import valid_text
@@ -26,6 +24,7 @@ from toolshed.scoring.settings import JUDGE
 from .cells import IMAGE_MARK
 from .pictures import Picture
 from .questions import Question
+from .sharegpt import image_file
 from .tables import column_name
 
 _ROWS_PER_GROUP = 64
@@ -121,7 +120,7 @@ def _row(
         pieces = [*[""] * len(question.pictures), *pieces]
     prompt = {"system": marked_text([system]), "user": IMAGE_MARK.join(marked_text([p]) for p in pieces)}
     try:
-        images = [{"bytes": _image_file(picture)} for picture in question.pictures]
+        images = [{"bytes": image_file(load_image(one.source), one.source)} for one in question.pictures]
         depth = [_depth(picture) for picture in question.pictures]
     except InputError as error:
         raise InputError(f"{question.id}: {error}") from None
@@ -137,20 +136,6 @@ def _row(
         # OpenRLHF hands its agent one column besides the prompt and the images.
         "label_json": to_json(plain(extra | {"ground_truth": truth, "data_source": source})).decode(),
     }
-
-
-def _image_file(picture: Picture) -> bytes:
-    """The file as it is, unless a trainer that just opens it would see other pixels than evaluation does."""
-    image = load_image(picture.source)
-    data = picture.source.read_bytes() if isinstance(picture.source, Path) else picture.source
-    with contextlib.suppress(UnidentifiedImageError), Image.open(io.BytesIO(data)) as stored:  # such as HEIC
-        upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        is_still = stored.format == "MPO" or not getattr(stored, "is_animated", False)
-        if upright and is_still and stored.mode == "RGB" and not stored.has_transparency_data:
-            return data
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
-    return file.getvalue()
 
 
 def _depth(picture: Picture) -> dict[str, Any] | None:

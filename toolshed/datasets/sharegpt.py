@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import dataclasses
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import ExifTags, Image, UnidentifiedImageError
+
 from toolshed._util.files import replacing, to_json, write_json
+from toolshed.agent import Message, PromptSpec, hermes
+from toolshed.agent.messages import Native
+from toolshed.agent.pictures import fit
 from toolshed.errors import InputError
+from toolshed.formats import marked_text
+from toolshed.sdk.spec import Schema
 from toolshed.values.trusted import hash_bytes
 
 from .cells import IMAGE_MARK
@@ -22,6 +32,66 @@ TRAIN_FILE = "data/train.json"
 NAME = "toolshed_sft"
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
 _PROBLEMS_SHOWN = 20
+
+
+def sft_example(
+    messages: Sequence[Message],
+    schemas: Sequence[Schema],
+    prompt: PromptSpec,
+    file_of: Callable[[Image.Image], Path | None] = lambda image: None,
+) -> Example:
+    """A conversation up to the model's last turn, as the model saw it, for `write_sharegpt`.
+
+    The system text ends with the `<tools>` block. Turns keep the model's own spacing, and images are scaled
+    down or hidden as they were for it. Calls that went through an API's own fields get the Hermes layout.
+
+    Args:
+        messages: With the system message, and without calls that faulted.
+        schemas: The functions that the model was offered.
+        prompt: The spec that it ran under.
+        file_of: An image's file, if it has one. That is copied where possible, which keeps a JPEG small.
+    """
+    turns = [position for position, message in enumerate(messages) if message.role == "assistant"]
+    if not turns:
+        raise InputError("The model has not replied yet, so there is no example to export.")
+    shown = [_as_shown(message, schemas, prompt) for message in messages[: turns[-1] + 1]]
+    example: Example = {"system": "", "conversations": [], "images": []}
+    for role, parts in hermes.render(shown, schemas, prompt.tools_prompt):
+        if role == "system":
+            example["system"] = marked_text(parts)
+        else:
+            example["conversations"].append({"role": role, "content": marked_text(parts)})
+        example["images"] += [image_file(part, file_of(part)) for part in parts if not isinstance(part, str)]
+    return example
+
+
+def image_file(image: Image.Image, source: Path | bytes | None) -> bytes:
+    """The image's source as it is, unless a trainer that just opens that would see other pixels."""
+    data = source.read_bytes() if isinstance(source, Path) else source or b""
+    with contextlib.suppress(UnidentifiedImageError), Image.open(io.BytesIO(data)) as stored:  # such as HEIC
+        upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        is_still = stored.format == "MPO" or not getattr(stored, "is_animated", False)
+        if upright and is_still and stored.mode == "RGB" and not stored.has_transparency_data:
+            return data
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _as_shown(message: Message, schemas: Sequence[Schema], prompt: PromptSpec) -> Message:
+    if message.role != "assistant":
+        images = [] if prompt.hide_tool_images and message.role == "tool" else message.images
+        return dataclasses.replace(message, images=[fit(i, prompt.limits.max_image_pixels) for i in images])
+    text = hermes.render_assistant(message)
+    if message.tool_calls and prompt.tool_calls != "native":
+        # A stored turn has its calls apart from its text, and `raw` for how the model wrote them.
+        written = hermes.cut_at_stop(message.raw, prompt.stop, schemas)
+        parsed = hermes.parse(written, schemas)
+        if (parsed.text, len(parsed.tool_calls)) == (message.text, len(message.tool_calls)):
+            text = written
+    if message.reasoning.strip() and "</think>" not in text:  # a server had taken it out of the text
+        text = f"<think>{message.reasoning}</think>\n{text}"
+    return dataclasses.replace(message, native=Native("hermes", text))
 
 
 def read_sharegpt(path: Path) -> list[Example]:
