@@ -102,7 +102,12 @@ def conversation_prompt(provider: Provider, default: PromptSpec) -> PromptSpec:
 def _reply_templates(specs: Mapping[str, ToolSpec], functions: Container[str]) -> dict[str, dict[str, str]]:
     methods = {f"{tool}.{method.name}": method for tool, spec in specs.items() for method in spec.listed()}
     worded = {name: getattr(method, "wording", None) for name, method in methods.items() if name in functions}
-    return {name: wording.replies for name, wording in worded.items() if wording and wording.replies}
+    changed = {
+        name: wording.replies | wording.episode.model_dump(include={"error"}, exclude_defaults=True)
+        for name, wording in worded.items()
+        if wording
+    }
+    return {name: templates for name, templates in changed.items() if templates}
 
 
 def _from_hub(model: str) -> Path | None:
