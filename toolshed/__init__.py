@@ -48,6 +48,12 @@ _HOMES = {
     "start_toolkit": "start",
     "tool_method": "sdk.base",
 }
+_ORIGINAL_FUNCTIONS = (
+    "create_execution_toolkit",
+    "enable_weave_tracing",
+    "generate_tool_documentation",
+    "initialize_ray_worker_tracing",
+)
 _SUBPACKAGES = ("agent", "prompts", "scoring", "tools")
 
 __all__ = list(_HOMES)
@@ -56,6 +62,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _SUBPACKAGES:
         return importlib.import_module(f"toolshed.{name}")
+    if name in _ORIGINAL_FUNCTIONS:
+        return getattr(importlib.import_module("toolshed._compat.functions"), name)
     if name not in _HOMES:
         raise AttributeError(f"module 'toolshed' has no attribute {name!r}")
     return getattr(importlib.import_module(f"toolshed.{_HOMES[name]}"), name)

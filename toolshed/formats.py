@@ -1,7 +1,8 @@
 """Conversations in the layouts that trainers read: verl's and ShareGPT's.
 
 Each converter takes `toolshed.agent.Message`s, such as a session's or a trajectory's `messages`, or those of
-`messages_from_record`. `save_image` gets each image in reading order, and returns the path to write for it.
+`messages_from_record`, or the `messages` of `session.get_history()`. `save_image` gets each image in reading
+order, and returns the path to write for it.
 """
 
 from __future__ import annotations
@@ -10,10 +11,21 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from PIL.Image import Image
 
+from toolshed._compat.formats import convert_tool_name as convert_tool_name
+from toolshed._compat.formats import (
+    convert_tool_schemas_to_simple_format as convert_tool_schemas_to_simple_format,
+)
+from toolshed._compat.formats import (
+    extract_all_image_paths_from_messages as extract_all_image_paths_from_messages,
+)
+from toolshed._compat.formats import extract_image_path_from_message as extract_image_path_from_message
+from toolshed._compat.formats import saved_in_home
+from toolshed._compat.modules import add_aliased_modules
+from toolshed._compat.values import HistoryEntry
 from toolshed.agent import hermes
 from toolshed.agent.messages import IMAGE_MARK, Message, ToolCall
 from toolshed.agent.stored import load_message
@@ -32,14 +44,15 @@ __all__ = [
 
 SaveImage = Callable[[Image], str]
 Json = dict[str, Any]
+Messages = Sequence[Message | Json]
 
 _MEDIA_MARK = re.compile(r"<(image|video|audio)>")
 
 
-def convert_messages_to_verl(messages: Sequence[Message], save_image: SaveImage | None = None) -> list[Json]:
+def convert_messages_to_verl(messages: Messages, save_image: SaveImage | None = None) -> list[Json]:
     """`role` and `content`, with `tool_calls` or `tool_call_id`. Content with images is a list of parts."""
-    converted = []
-    for message in messages:
+    converted, save_image = [], save_image or _default_saver(messages)
+    for message in map(_as_message, messages):
         entry: Json = {"role": message.role, "content": message.text}
         if message.images:
             entry["content"] = [
@@ -58,12 +71,10 @@ def convert_messages_to_verl(messages: Sequence[Message], save_image: SaveImage 
     return converted
 
 
-def convert_messages_to_sharegpt(
-    messages: Sequence[Message], save_image: SaveImage | None = None
-) -> list[Json]:
+def convert_messages_to_sharegpt(messages: Messages, save_image: SaveImage | None = None) -> list[Json]:
     """A turn for each text, call (`function_call`) and reply (`observation`). An image is `<image>`."""
     converted = []
-    for message in messages:
+    for message in map(_as_message, messages):
         if (content := marked_text(message.parts(), save_image)) or not message.tool_calls:
             role = "observation" if message.role == "tool" else message.role
             converted.append({"role": role, "content": content})
@@ -74,20 +85,20 @@ def convert_messages_to_sharegpt(
 
 
 def convert_messages_to_sharegpt_simple(
-    messages: Sequence[Message], save_image: SaveImage | None = None
+    messages: Messages, save_image: SaveImage | None = None
 ) -> list[Json]:
     """User and assistant turns in alternation, as a model reads and writes them in a rollout.
 
     Calls and replies stand in their tags, and what leads up to a call or an `<answer>` in `<think>`.
     """
-    said = [_tagged(message) for message in messages if message.role != "system"]
+    said = [_tagged(message) for message in map(_as_message, messages) if message.role != "system"]
     return [
         {"role": role, "content": marked_text(parts, save_image)} for role, parts in hermes.render(said, ())
     ]
 
 
 def build_training_example(
-    messages: Sequence[Message],
+    messages: Messages,
     tools: Sequence[Schema] = (),
     save_image: SaveImage | None = None,
     *,
@@ -97,6 +108,7 @@ def build_training_example(
 ) -> Json:
     """One SFT example: the simple ShareGPT turns, with `system`, `images` and `tools` (JSON text)."""
     images: list[str] = []
+    save_image, said = save_image or _default_saver(messages), [*map(_as_message, messages)]
 
     def note(image: Image) -> str:
         images.append(_saved(image, save_image))
@@ -106,8 +118,8 @@ def build_training_example(
         "task_id": task_id,
         "dataset_index": dataset_index,
         "score": score,
-        "conversations": convert_messages_to_sharegpt_simple(messages, note),
-        "system": marked_text(["\n\n".join(each.text for each in messages if each.role == "system")]),
+        "conversations": convert_messages_to_sharegpt_simple(said, note),
+        "system": marked_text(["\n\n".join(each.text for each in said if each.role == "system")]),
         "images": images,
         "tools": json.dumps(list(tools), ensure_ascii=False),
     }
@@ -135,6 +147,27 @@ def marked_text(parts: Iterable[str | Image], save_image: SaveImage | None = Non
     return "".join(pieces)
 
 
+def _as_message(entry: Message | Json) -> Message:
+    """A message, or one of a session's history, also after that has been saved as JSON."""
+    if isinstance(entry, Message):
+        return entry
+    if isinstance(entry, HistoryEntry) and entry["content"] == entry.message.text:
+        return cast(Message, entry.message)
+    images = entry.message.images if isinstance(entry, HistoryEntry) else []
+    if entry.get("num_images", 0) != len(images) or not isinstance(entry.get("content") or "", str):
+        raise ConfigError("A saved history has lost its images. Convert session.messages while they exist.")
+    calls = [
+        ToolCall(call["function"]["name"], json.loads(call["function"]["arguments"]), call.get("id", ""))
+        for call in entry.get("tool_calls") or ()
+    ]
+    answered = ToolCall(entry.get("name", ""), id=entry["tool_call_id"]) if "tool_call_id" in entry else None
+    return Message(entry["role"], entry.get("content") or "", images, tool_calls=calls, call=answered)
+
+
+def _default_saver(messages: Messages) -> SaveImage | None:
+    return saved_in_home if any(isinstance(entry, HistoryEntry) for entry in messages) else None
+
+
 def _saved(image: Image, save_image: SaveImage | None) -> str:
     if save_image is None:
         raise ConfigError(
@@ -156,3 +189,6 @@ def _tagged(message: Message) -> Message:
         thought = "\n".join(filter(None, [message.reasoning.strip(), text[:start].strip()]))
         text = "\n".join(filter(None, [thought and f"<think>{thought}</think>", text[start:]]))
     return Message("assistant", text, tool_calls=[_dotted(call) for call in message.tool_calls])
+
+
+add_aliased_modules(__name__)

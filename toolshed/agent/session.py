@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from toolshed._compat.values import HistoryEntry
 from toolshed.agent.messages import Message
 from toolshed.agent.pictures import same_picture
 from toolshed.agent.trajectory import Trajectory
@@ -69,7 +70,7 @@ class ConversationSession:
         If a fault or a stop has cut calls short, which the model never sees, they are in `faults`: each
         with its `name`, `arguments`, `error`, and `position`, the number of messages before it.
         """
-        messages = [_entry(message) for message in self.messages]
+        messages = [HistoryEntry(_entry(message), message) for message in self.messages]
         history = {"session_id": self.session_id, "messages": messages, "num_images": self.episode.num_images}
         return history | ({"faults": copy.deepcopy(self._faults)} if self._faults else {})
 

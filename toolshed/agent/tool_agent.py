@@ -8,9 +8,13 @@ import inspect
 import logging
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from toolshed._compat import functions as original
+from toolshed._compat.agent import OriginalAgentMethods
+from toolshed._compat.values import Reasoning
 from toolshed._util.coroutines import run_sync
 from toolshed._util.redaction import redact_text
 from toolshed.agent.checkpoint import conversation_prompt
@@ -64,31 +68,41 @@ def create_tool_agent(
         prompt: By default the spec in the `toolshed.json` of the provider's checkpoint, if it has one.
         client_kwargs: The provider's settings, such as `api_key` and `base_url`.
     """
-    settings = client_kwargs | ({"model": model} if model else {})
+    provider = _checked_provider(provider, model, keep_dots_in_tool_names, **client_kwargs)
+    switches = enable_variables, inject_variable_instructions, hide_tool_images
+    return ToolAgent(toolkit, provider, *switches, limits, tracer, prompt)
+
+
+def _checked_provider(
+    provider: str | Provider, model: str | None = None, keep_dots_in_tool_names: bool = False, **settings: Any
+) -> Provider:
+    settings |= {"model": model} if model else {}
     if isinstance(provider, str):
         provider = create_provider(provider, **settings)
     elif settings:
         raise ConfigError(f"The provider is already built, so give {', '.join(settings)} to its constructor.")
     provider.keep_dots_in_tool_names |= keep_dots_in_tool_names
     provider.check()
-    switches = enable_variables, inject_variable_instructions, hide_tool_images
-    return ToolAgent(toolkit, provider, *switches, limits, tracer, prompt)
+    return provider
 
 
-class ToolAgent:
+class ToolAgent(OriginalAgentMethods):
     """Sessions may run at once, each with its own images and variables. See `create_tool_agent`."""
 
     def __init__(
         self,
         toolkit: ToolkitClient | None,
-        provider: Provider,
+        provider: str | Provider = "openai",
         enable_variables: bool = True,
         inject_variable_instructions: bool = True,
         hide_tool_images: bool = False,
         limits: Limits = SESSION_LIMITS,
         tracer: Recorder | None = None,
         prompt: PromptSpec | None = None,
+        **provider_settings: Any,
     ) -> None:
+        if isinstance(provider, str) or provider_settings:
+            provider = _checked_provider(provider, **provider_settings)
         self.toolkit = toolkit
         self.provider = provider
         self.enable_variables = enable_variables
@@ -109,6 +123,12 @@ class ToolAgent:
         context: Mapping[str, Any] | None = None,
     ) -> ConversationSession:
         """A new session, in place of any with this id. `context` fills hidden parameters (`_mock_data`)."""
+        if (old := self.sessions.get(session_id)) and old.messages:
+            warnings.warn(
+                f"create_session is erasing the {len(old.messages)} messages of session {session_id!r}. To "
+                "go on with them, use get_session; to start again on purpose, call clear_session first.",
+                stacklevel=2,
+            )
         session = ConversationSession(
             session_id,
             initial_images,
@@ -228,7 +248,7 @@ class ToolAgent:
             "stop_reason": trajectory.stop_reason,
             "usage": dataclasses.asdict(trajectory.usage),
         }
-        reasoning = "\n\n".join(step["message"] for step in steps if step["type"] == "reasoning")
+        reasoning = Reasoning(step["message"] for step in steps if step["type"] == "reasoning")
         return response | ({"steps": steps, "reasoning": reasoning} if track_steps else {})
 
     def close(self) -> None:
@@ -251,7 +271,7 @@ class ToolAgent:
         finally:
             if session.messages is history:  # `clear` replaces the list, and may have run meanwhile
                 session.add_trajectory(trajectory)
-            if (tracer := self.tracer) is not None:
+            if (tracer := self.tracer or original.default_recorder) is not None:
                 asked = [message.text for message in trajectory.messages if message.role == "user"]
                 record["input"] = {"session_id": session.session_id, "question": asked[-1]}
                 record |= {"output": {"response": trajectory.response}, "ended_at": time.time()}
