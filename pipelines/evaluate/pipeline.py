@@ -23,6 +23,7 @@ from toolshed.errors import ConfigError, require, unknown
 from toolshed.grading import Grader, record_input
 from toolshed.model_server import ServedProvider
 from toolshed.records import Blobs, Record, RunFolder
+from toolshed.results.summary import add_results
 from toolshed.run_settings import RunnerSettings
 from toolshed.sdk.spec import Schema, schema_hash
 from toolshed.values.trusted import hash_bytes
@@ -31,7 +32,6 @@ from ..runner import Attempt, Pipeline
 from .display import print_results
 from .replay import Recordings, Replay
 from .report import write_eval_report
-from .results import add_results
 from .run_scores import check_scoring
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from typing import Any
 from toolshed.records import RunFolder
 from toolshed.records.cards import question_card
 from toolshed.records.report import write_report
-
-from .display import health, tables
+from toolshed.results.tables import health, tables
 
 
 def write_eval_report(run: RunFolder, summary: Mapping[str, Any]) -> None:

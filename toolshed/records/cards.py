@@ -54,8 +54,8 @@ def question_card(record: Record, store: Store) -> Card:
     """An evaluation's sample or a trainer's rollout. `store` keeps a mask where the page can get it."""
     asked = record["input"]
     question = asked["question"].replace("<image>", "").strip()
-    outcome, badge, tone = _outcome(record)
-    truth = "the green mask" if asked["task"] == "point_in_mask" else asked["ground_truth"]
+    outcome, badge, tone = outcome_of(record)
+    truth = "the outlined area" if asked["task"] == "point_in_mask" else asked["ground_truth"]
     fields = {"Question": question, "Truth": truth}
     facets: dict[str, Any] = {
         key.title(): asked[key] for key in ("benchmark", "type", "task") if key in asked
@@ -88,7 +88,7 @@ def question_card(record: Record, store: Store) -> Card:
     )
 
 
-def _outcome(record: Record) -> tuple[str, str, Tone]:
+def outcome_of(record: Record) -> tuple[str, str, Tone]:
     """The filter's value, the badge and its tone."""
     if record["status"] != "ok":
         return _FAILURES[record["status"]], _FAILURES[record["status"]], "bad"

@@ -6,9 +6,18 @@ function drawn(mark, { width, height }, source) {
   if (mark.kind === "mask") {
     const id = `tint${filters++}`;
     const [r, g, b] = [1, 3, 5].map((at) => parseInt(mark.color.slice(at, at + 2), 16) / 255);
-    const values = `0 0 0 0 ${r} 0 0 0 0 ${g} 0 0 0 0 ${b} .5 0 0 0 0`;
+    // A tint alone can pass for the object's own colour, so the mask also gets a white and a black outline.
+    const inColor = (red, green, blue, alpha) => `0 0 0 0 ${red} 0 0 0 0 ${green} 0 0 0 0 ${blue} 0 0 0 ${alpha} 0`;
+    const outline = (result, grey, widths) => [
+      svg("feMorphology", { in: "inside", operator: "dilate", radius: (widths * Math.max(width, height)) / 200 }),
+      svg("feComposite", { in2: "inside", operator: "out" }),
+      svg("feColorMatrix", { values: inColor(grey, grey, grey, 1), result })];
     return [
-      svg("filter", { id, "color-interpolation-filters": "sRGB" }, svg("feColorMatrix", { values })),
+      svg("filter", { id, "color-interpolation-filters": "sRGB" },
+        svg("feColorMatrix", { values: `${"0 ".repeat(15)}8 0 0 0 -3.5`, result: "inside" }),
+        svg("feColorMatrix", { values: inColor(r, g, b, 0.35), result: "tint" }),
+        outline("outer", 0, 2), outline("inner", 1, 1),
+        svg("feMerge", {}, ["outer", "inner", "tint"].map((layer) => svg("feMergeNode", { in: layer })))),
       svg("image", { href: source(mark.image), width, height, preserveAspectRatio: "none", filter: `url(#${id})` }),
     ];
   }
