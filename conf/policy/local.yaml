@@ -10,3 +10,4 @@ tools_prompt: null # your own text about the tools, with {tools} where the schem
 options: {} # top_p, top_k, min_p, repetition_penalty, seed, stop
 processor_options: {} # such as {max_pixels: 262144}
 batch_size: 1 # waiting turns that are generated together
+gpus: null # 1 keeps a card for it alone; by default a Slurm job asks for one unless device is cpu

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 from tests.agent import fake_apis as apis
+from tests.agent import fake_streams
 from toolshed.agent import create_provider
 
 KEY = "sk-fake-0123456789"
@@ -27,6 +28,8 @@ class FakeModelServer(ThreadingHTTPServer):
         self.seen, self.times, self.headers = [], [], []
         self.models = ["fake-model"]  # names, or whole entries of /v1/models
         self.pages = {}  # what other paths answer
+        self.stream_may_end = None  # an event that the last four events of a stream wait for
+        self.stream_ending = None  # events to send in their place
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def settings(self, name):
@@ -69,16 +72,33 @@ class _Handler(BaseHTTPRequestHandler):
             return self.error(401, f"Incorrect API key provided: {given}")
         try:
             body = json.loads(raw, parse_constant=lambda name: apis.need(False, f"{name} is not JSON"))
+            streams = body.pop("stream", False) or self.path.endswith("-stream")
             if (api := self.route(body)) is None:
                 return self.error(404, "Not found")
             seen = api[0](body)
         except (apis.Invalid, LookupError, ValueError) as error:
             return self.error(400, repr(error))
         self.server.seen.append(seen)
-        self.send(200, api[1](self.server.script[seen.turn], body))
+        reply = api[1](self.server.script[seen.turn], body)
+        self.stream(fake_streams.events_of(reply)) if streams else self.send(200, reply)
+
+    def stream(self, events):
+        from_aws = self.path.startswith("/model/")
+        encode = fake_streams.aws_frame if from_aws else fake_streams.server_sent
+        self.send_response(200)
+        self.send_header(
+            "content-type", "application/vnd.amazon.eventstream" if from_aws else "text/event-stream"
+        )
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(b"".join(map(encode, events[:-4])))
+        if self.server.stream_may_end is not None:
+            self.server.stream_may_end.wait(120)
+        ending = events[-4:] if self.server.stream_ending is None else self.server.stream_ending
+        self.wfile.write(b"".join(map(encode, ending)))
 
     def route(self, body):
-        if bedrock := re.fullmatch(r"/model/([^/]+)/invoke", self.path):
+        if bedrock := re.fullmatch(r"/model/([^/]+)/invoke(-with-response-stream)?", self.path):
             apis.need("model" not in body, "extraneous key [model] is not permitted")
             body["model"], version = unquote(bedrock[1]), body.pop("anthropic_version")
             older = re.search(r"claude-\w+-4", body["model"])

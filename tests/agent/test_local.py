@@ -60,3 +60,11 @@ async def test_a_checkpoints_own_sampling_settings_are_not_inherited(smolvlm, mo
         "Assistant:" in smolvlm.first_request["prompt"] and smolvlm.first_request["repetition_penalty"] == 1
     )
     assert len(smolvlm.identity()["weights"]) == 12
+
+
+@pytest.mark.slow
+async def test_a_real_model_streams_its_turn(smolvlm):
+    pieces = []
+    ask = [Message("user", "Count from one to ten.")]
+    turn = await smolvlm.complete(ask, max_tokens=6, on_text=lambda piece, kind: pieces.append(piece))
+    assert len(pieces) > 1 and "".join(pieces) == turn.text

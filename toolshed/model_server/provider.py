@@ -21,12 +21,13 @@ from .server import ModelServer
 class ServedProvider(Provider):
     """A checkpoint behind a server of its own, which `start` or the first turn starts and `close` stops.
 
-    `gpus` is the number of cards to ask the launcher for; put the ones it gives in `server.cards`. Other
+    `gpus` is the number of cards to ask the launcher for, which hands them to `use_gpus`. Other
     settings are `ModelServer`'s, or those of the provider that talks to it.
     """
 
     name = "served"
     default_stop = ENGINE_STOP
+    streams = True
 
     def __init__(
         self,
@@ -60,6 +61,12 @@ class ServedProvider(Provider):
     def check(self) -> None:
         self.server.check()
         self._connect().check()
+
+    def gpus_needed(self, on_slurm: bool) -> int:
+        return self.gpus
+
+    def use_gpus(self, cards: list[str]) -> None:
+        self.server.cards = cards
 
     def start(self) -> Provider:
         """Start the server unless it has been started, and return the provider that talks to it."""

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from toolshed._util.proxies import without_loopback_proxy
 from toolshed.errors import ConfigError, StartError, unknown
 
 from . import guard as guard_program
@@ -164,7 +165,7 @@ class ModelServer:
             environment["PATH"] = os.pathsep.join([folder, environment.get("PATH", "")])
         if self.cards is not None:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, self.cards))
-        return environment | {"PYTHONUNBUFFERED": "1"}
+        return without_loopback_proxy(environment) | {"PYTHONUNBUFFERED": "1"}  # SGLang calls itself
 
     def _answers(self) -> bool:
         with contextlib.closing(http.client.HTTPConnection(_HOST, self._port, timeout=5)) as connection:

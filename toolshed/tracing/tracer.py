@@ -25,6 +25,7 @@ from typing import IO, Any, Self, cast
 import psutil
 
 from toolshed._util.files import plain, write_json
+from toolshed._util.proxies import without_loopback_proxy
 from toolshed.records import RunFolder, redact
 from toolshed.tracing.settings import TracingSettings
 
@@ -64,7 +65,7 @@ class _Sender:
                 stdout=subprocess.PIPE,
                 stderr=file,
                 bufsize=0,
-                env=environment,
+                env=without_loopback_proxy(environment),
                 start_new_session=True,  # Ctrl-C is for the run to handle
             )
         self.pipe = cast(IO[bytes], self.process.stdout)

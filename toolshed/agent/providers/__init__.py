@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, RequestRejected
+from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, QuotaSpent, RequestRejected
 from toolshed.errors import ConfigError, unknown
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "ContextFull",
     "Provider",
     "ProviderFault",
+    "QuotaSpent",
     "RequestRejected",
     "create_provider",
     "provider_from_config",

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, ClassVar, get_args
 
 from toolshed.agent.hermes import read_call
 from toolshed.agent.messages import Finish, Message, Native, Usage
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
-from toolshed.agent.providers.base import RequestRejected
-from toolshed.errors import ConfigError, require, unknown
+from toolshed.agent.providers.base import OnText, RequestRejected
+from toolshed.agent.providers.streaming import join_messages
+from toolshed.errors import ConfigError, ToolshedError, require, unknown
 from toolshed.sdk.spec import Schema
 from toolshed.values.trusted import hash_bytes
 
@@ -37,10 +38,21 @@ class AnthropicProvider(ApiProvider):
     }
     max_image_side = 2000  # the limit once a request has more than 20 images
     max_image_chars = 5_000_000
+    url_variable = "ANTHROPIC_BASE_URL"
+    streams = True
     _always_thinks = False
 
     def endpoint(self, client: Any) -> Callable[..., Any]:
         return client.messages.create  # type: ignore[no-any-return]
+
+    async def join(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        return await join_messages(events, on_text)
+
+    def refused(self, said: str, status: int | None) -> ToolshedError:
+        error = super().refused(said, status)
+        if status == 404 and self.name == "anthropic" and self.model not in (models := current_models()):
+            return ConfigError(f"{error} The installed SDK lists these models: {', '.join(models)}.")
+        return error
 
     def client_settings(self, settings: Json) -> Json:
         if settings.keys() & {"auth_token", "credentials", "config", "profile"}:
@@ -180,6 +192,7 @@ class BedrockProvider(AnthropicProvider):
 
     name = "bedrock"
     client_class = "AsyncAnthropicBedrock"
+    url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
     defaults: ClassVar[Mapping[str, Any]] = {
         "model": "global.anthropic.claude-sonnet-5-5",
         "api_key_env": "AWS_BEARER_TOKEN_BEDROCK",
@@ -202,10 +215,25 @@ class BedrockProvider(AnthropicProvider):
                 )
         return settings
 
+    async def ask(self, send: Callable[..., Any], **request: Any) -> Json:
+        errors = require("botocore.exceptions", "agent")
+        try:
+            return await super().ask(send, **request)
+        except (errors.BotoCoreError, errors.ClientError) as error:  # each request is signed afresh
+            raise ConfigError(
+                f"bedrock cannot sign the request: {error}\nRenew the credentials, as with `aws sso login`."
+            ) from None
+
     def request(self, messages: Sequence[Message], tools: Sequence[Schema], options: Json) -> Json:
         # Claude 4.6 and earlier reject the newer API version that the SDK would send.
         options["extra_body"] = {"anthropic_version": "bedrock-2023-05-31", **options.get("extra_body", {})}
         return super().request(messages, tools, options)
+
+
+def current_models() -> list[str]:
+    """The models that were served when the installed SDK was released."""
+    names, _any_text = get_args(require("anthropic.types", "agent").Model)
+    return list(get_args(names))
 
 
 def _preamble(request: Json) -> Json:

@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import json
 import os
-import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from PIL.Image import Image
 
-from toolshed._util.coroutines import on_network_loop
+from toolshed._util.coroutines import on_network_loop, run_sync
 from toolshed._util.operational import Operational
+from toolshed._util.proxies import is_loopback
 from toolshed._util.redaction import REDACTED, is_secret, redact_text
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.pictures import ImageFormat, fit, to_base64
+from toolshed.agent.providers.advice import checked_key, checked_url, refusal
 from toolshed.agent.providers.base import (
-    ContextFull,
+    OnText,
     Provider,
     ProviderFault,
     RequestRejected,
+    TextKind,
     check_settings,
+    hand_on_whole,
 )
 from toolshed.agent.providers.identity import Identity, code_identity
+from toolshed.agent.providers.streaming import BrokenStream
 from toolshed.errors import ConfigError, ToolshedError, require, unknown
 from toolshed.sdk.spec import Schema
 
 Json = dict[str, Any]
-
-_TOO_LONG = re.compile(
-    r"context[_ ](length|window|size|limit)|(prompt|input) is too long|maximum model length", re.IGNORECASE
-)
 
 
 class ApiProvider(Provider):
@@ -55,6 +56,8 @@ class ApiProvider(Provider):
     sdk: ClassVar[str]
     client_class: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {}  # of model, api_key_env, base_url, max_tokens and so on
+    url_variable: ClassVar[str] = ""  # where the SDK looks for a base_url that it is not given
+    stream_fields: ClassVar[Mapping[str, Any]] = {"stream": True}
     max_image_side: ClassVar[int | None] = None
     max_image_chars: ClassVar[int | None] = None
 
@@ -102,8 +105,20 @@ class ApiProvider(Provider):
     def read(self, reply: Json, request: Json) -> Message:
         """The turn in the server's reply."""
 
+    async def join(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        """The reply that a stream's events add up to. A subclass that sets `streams` implements it."""
+        raise NotImplementedError
+
     def check(self) -> None:
         self.client()
+
+    def verify(self) -> None:
+        """Take one short turn. A list of models would prove neither the quota nor the options."""
+        first_request = self.first_request
+        try:
+            run_sync(self.complete([Message("user", "Reply with the one word OK.")]))
+        finally:
+            self.first_request = first_request
 
     def identity(self) -> Identity:
         """A hosted API has one model of a name, but a server at another address may have any."""
@@ -120,11 +135,14 @@ class ApiProvider(Provider):
                 own = list(inspect.signature(ApiProvider).parameters)[:-1]
                 raise ConfigError(unknown(f"setting of {self.name}", key, dict.fromkeys([*own, *valid])))
             settings = self.client_settings(dict(self._settings))
-            if not re.match(r"https?://", str(settings.get("base_url", "http://")), re.IGNORECASE):
-                raise ConfigError(f"The base_url of {self.name} must start with http:// or https://.")
+            url = settings.get("base_url") or os.environ.get(self.url_variable)
+            httpx = require("httpx2", "agent")
+            if url and is_loopback(checked_url(str(url), self.name)) and "http_client" not in settings:
+                direct = {"trust_env": False, "verify": httpx.create_ssl_context()}  # no http_proxy
+                settings["http_client"] = sdk.DefaultAsyncHttpxClient(**direct)
             try:
                 self._client = kind(**settings)
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, httpx.InvalidURL) as error:
                 raise ConfigError(self._redact(f"Cannot set up {self.name}: {error}")) from None
         return self._client
 
@@ -140,7 +158,7 @@ class ApiProvider(Provider):
             raise ConfigError(
                 self._redact(f"api_key_env names a variable that is not set: {self._api_key_env}.")
             )
-        return key
+        return checked_key(key, self.name)
 
     def close(self) -> None:
         client, self._client = self._client, None
@@ -151,16 +169,47 @@ class ApiProvider(Provider):
         self, messages: Sequence[Message], tools: Sequence[Schema], options: Mapping[str, Any]
     ) -> Message:
         send = self.endpoint(self.client())
-        request = await asyncio.to_thread(
-            self.request, messages, tools, without_none({**self.options, **options})
-        )
+        options = without_none({**self.options, **options})
+        on_text = options.pop("on_text", None)
+        request = await asyncio.to_thread(self.request, messages, tools, options)
         request = self.sort_options(request, list(inspect.signature(send).parameters))
         self.note_request(request)
-        reply = await self.ask(send, **request)
+        streamed = None if on_text is None else await self._ask_for_stream(send, request, on_text)
+        reply = await self.ask(send, **request) if streamed is None else streamed
         try:
-            return self.read(reply, request)
+            turn = self.read(reply, request)
         except (LookupError, TypeError, AttributeError) as error:
             raise ProviderFault(self._redact(f"{self.name} sent no turn, but: {str(reply)[:300]}")) from error
+        if on_text is not None and streamed is None:
+            hand_on_whole(turn, on_text)
+        return turn
+
+    async def _ask_for_stream(self, send: Callable[..., Any], request: Json, on_text: OnText) -> Json | None:
+        """The reply, or None if the server will not stream it, as some accounts and gateways will not."""
+        loop, is_wanted = asyncio.get_running_loop(), True
+
+        def deliver(piece: str, kind: TextKind) -> None:
+            if is_wanted and piece:
+                on_text(piece, kind)
+
+        async def stream(**request: Any) -> Json:
+            async with await send(**request, **self.stream_fields) as events:
+                if "json" in events.response.headers.get("content-type", ""):
+                    raise RequestRejected("It answered whole, and not with a stream.")
+                plain = (event.to_dict(warnings=False) async for event in events)
+                try:
+                    return await self.join(plain, functools.partial(loop.call_soon_threadsafe, deliver))
+                except (LookupError, TypeError, AttributeError) as error:
+                    raise BrokenStream(f"the stream holds an event of another API ({error!r})") from error
+
+        try:
+            return await self.ask(stream, **request)
+        except (RequestRejected, ConfigError) as error:
+            if "stream" not in str(error).lower():
+                raise
+            return None
+        finally:
+            is_wanted = False
 
     def sort_options(self, request: Json, valid: Sequence[str]) -> Json:
         """Deal with the fields that the SDK's method does not take."""
@@ -179,10 +228,17 @@ class ApiProvider(Provider):
         try:
             reply = await asyncio.wrap_future(on_network_loop(call()))
         except sdk.APIStatusError as error:
-            raise self._status_error(where, error.status_code, str(error.body or error)) from None
-        except (sdk.APIError, json.JSONDecodeError) as error:
+            status = error.status_code if error.status_code >= 300 else None  # 200: a stream's own error
+            said = f"{where} answered {status or 'with an error'}: {str(error.body or error)[:2000]}"
+            raise self.refused(said, status) from None
+        except (sdk.APIConnectionError, require("httpx2", "agent").HTTPError, json.JSONDecodeError) as error:
             cause = f"{error} {error.__cause__ or ''}".strip()
-            raise ProviderFault(self._redact(f"No answer from {where}: {cause}")) from None
+            advice = "Check that the server is running, and the host and port in base_url."
+            raise ProviderFault(self._redact(f"No answer from {where}: {cause}\n{advice}")) from None
+        except (sdk.APIError, BrokenStream) as error:
+            raise self.refused(f"{where} broke off: {getattr(error, 'body', None) or error}", None) from None
+        if isinstance(reply, dict):
+            return reply
         if not hasattr(reply, "to_dict"):
             raise ProviderFault(
                 self._redact(f"{where} sent no JSON. Check base_url. It sent: {str(reply)[:200]}")
@@ -200,15 +256,9 @@ class ApiProvider(Provider):
     def data_url(self, message: Message, image: Image) -> str:
         return f"data:image/{self.image_format};base64,{self.encoded(message, image)}"
 
-    def _status_error(self, where: str, status: int, body: str) -> ToolshedError:
-        said = self._redact(f"{where} answered {status}: {body[:2000]}")
-        if status in (401, 402, 403):
-            return ConfigError(f"{said}\nCheck the API key, and that it may use {self.model or 'the model'}.")
-        if status in (404, 405, 501):
-            return ConfigError(f"{said}\nCheck base_url and the model's name ({self.model!r}).")
-        if status in (408, 409, 424, 429) or status >= 500:
-            return ProviderFault(said)
-        return ContextFull(said) if status == 413 or _TOO_LONG.search(body) else RequestRejected(said)
+    def refused(self, said: str, status: int | None) -> ToolshedError:
+        """The error, with advice, for what the server said."""
+        return refusal(self._redact(said), status, self.model)
 
     def _redact(self, text: str) -> str:
         """Servers quote a wrong key, and errors are saved in records."""

@@ -8,7 +8,7 @@ import hashlib
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import pydantic
@@ -21,13 +21,16 @@ from toolshed.agent.messages import IMAGE_MARK, Message
 from toolshed.agent.pictures import ImageFormat
 from toolshed.agent.providers.identity import Identity, code_identity
 from toolshed.agent.providers.reading import read_turn
-from toolshed.errors import ToolFault, ToolshedError
+from toolshed.errors import ConfigError, ToolFault, ToolshedError
 from toolshed.sdk.names import underscored
 from toolshed.sdk.spec import Schema
 
 MAX_NAME = 64
 
 CallStyle = Literal["native", "hermes"]
+TextKind = Literal["text", "reasoning"]
+#: Gets each new piece of a turn while the model writes it.
+OnText = Callable[[str, TextKind], object]
 
 
 class ProviderFault(ToolFault):
@@ -40,6 +43,10 @@ class RequestRejected(ToolshedError, ValueError):
 
 class ContextFull(RequestRejected):
     """The conversation no longer fits the model's context."""
+
+
+class QuotaSpent(ConfigError):
+    """The account has no credit or quota left. Every later request would fail too, so a run stops."""
 
 
 class ProviderSettings(pydantic.BaseModel, strict=True, allow_inf_nan=False):
@@ -76,6 +83,8 @@ class Provider(ABC):
     tools_prompt: str | None = None
     #: The stop strings of a caller that gives none.
     default_stop: Sequence[str] = ()
+    #: Whether `generate` takes the option `on_text`, and calls it on the caller's event loop.
+    streams = False
     #: The first request as it was sent, with `<image>` for each image and without secrets.
     first_request: dict[str, Any] | None = None
 
@@ -87,6 +96,16 @@ class Provider(ABC):
 
     def check(self) -> None:  # noqa: B027 - most providers have nothing to check
         """Raise now what would fail the first turn, such as a missing key. Sends and loads nothing."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise now what only a server can tell, such as a retired model or a wrong key."""
+
+    def gpus_needed(self, on_slurm: bool) -> int:
+        """How many whole cards the launcher must keep for this model. `use_gpus` then gets them."""
+        return 0
+
+    def use_gpus(self, cards: list[str]) -> None:  # noqa: B027
+        """Take the cards that were asked for, as `CUDA_VISIBLE_DEVICES` names them."""
 
     def close(self) -> None:  # noqa: B027
         """Free connections or weights. A later turn gets them again."""
@@ -116,10 +135,14 @@ class Provider(ABC):
     ) -> Message:
         """The next turn, timed, with the calls left in its text read, and each call named and numbered.
 
-        Two options never reach a server. `stop` lists strings after which the text is cut; a server
+        Three options never reach a server. `stop` lists strings after which the text is cut; a server
         would also stop at one inside thinking. `tools_prompt` is the text around the tools' schemas, for a
         provider that writes them into the prompt and was given no such text itself.
+        `on_text(piece, kind)` gets the turn's `text` and `reasoning` as they are written, before calls are
+        read or a stop string cuts them. A provider that cannot stream gives each as one piece.
         """
+        if (on_text := options.pop("on_text", None)) is not None and self.streams:
+            options["on_text"] = on_text
         stop, tools_prompt = options.pop("stop", None), options.pop("tools_prompt", None)
         if tools_prompt and self.tool_calls == "hermes":
             options["tools_prompt"] = tools_prompt
@@ -130,6 +153,9 @@ class Provider(ABC):
         ]
         started_at = time.time()
         turn = await self.generate(messages, offered, options)
+        options.pop("on_text", None)
+        if on_text is not None and not self.streams:
+            hand_on_whole(turn, on_text)
         if self.first_request is None:  # `generate` has not said how it put these into a request
             given = [{"role": message.role, "content": message.parts()} for message in messages]
             self.note_request({"messages": given, "tools": offered, **options})
@@ -147,6 +173,14 @@ class Provider(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model={self.model!r})"
+
+
+def hand_on_whole(turn: Message, on_text: OnText) -> None:
+    """Give a listener a turn that was not streamed."""
+    if turn.reasoning:
+        on_text(turn.reasoning, "reasoning")
+    if turn.text:
+        on_text(turn.text, "text")
 
 
 def _without_image_data(value: Any) -> Any:

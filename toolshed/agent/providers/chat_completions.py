@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from PIL.Image import Image
@@ -16,9 +16,10 @@ from toolshed._util.coroutines import run_sync
 from toolshed.agent import hermes
 from toolshed.agent.messages import Finish, Message, Native, Usage, valid_text
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
-from toolshed.agent.providers.base import CallStyle, ProviderFault, RequestRejected, check_settings
+from toolshed.agent.providers.base import CallStyle, OnText, ProviderFault, RequestRejected, check_settings
 from toolshed.agent.providers.identity import Identity, code_identity, server_identity
 from toolshed.agent.providers.sampling import NEUTRAL_SAMPLING, TRANSFORMERS_OPTIONS, transformers_sampling
+from toolshed.agent.providers.streaming import join_chat
 from toolshed.errors import ConfigError, ToolshedError
 from toolshed.sdk.spec import Schema
 
@@ -46,6 +47,8 @@ class CompatibleProvider(ApiProvider):
     name = "compatible"
     sdk, client_class = "openai", "AsyncOpenAI"
     defaults: ClassVar[Mapping[str, Any]] = {"options": {"max_tokens": 4096}}
+    streams = True
+    stream_fields: ClassVar[Mapping[str, Any]] = {"stream": True, "stream_options": {"include_usage": True}}
 
     def __init__(
         self,
@@ -64,6 +67,9 @@ class CompatibleProvider(ApiProvider):
 
     def endpoint(self, client: Any) -> Callable[..., Any]:
         return client.chat.completions.create  # type: ignore[no-any-return]
+
+    async def join(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        return await join_chat(events, on_text)
 
     def client_settings(self, settings: Json) -> Json:
         if "base_url" not in settings:

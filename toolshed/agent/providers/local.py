@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import functools
+import os
 import queue
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from typing import Any
 from toolshed._util.operational import Operational
 from toolshed.agent import hermes
 from toolshed.agent.messages import Finish, Message, Usage
-from toolshed.agent.providers.base import ContextFull, Provider, ProviderFault, check_settings
+from toolshed.agent.providers.advice import FULL_CONTEXT
+from toolshed.agent.providers.base import ContextFull, OnText, Provider, ProviderFault, check_settings
 from toolshed.agent.providers.identity import Identity, checkpoint_identity, code_identity
 from toolshed.agent.providers.sampling import TRANSFORMERS_OPTIONS, WHEN_SAMPLING, transformers_sampling
 from toolshed.errors import ConfigError, StartError, unknown
@@ -30,6 +32,8 @@ class _Job:
     options: dict[str, Any]
     result: concurrent.futures.Future[Message] = field(default_factory=concurrent.futures.Future)
     abandoned: bool = False
+    on_text: OnText | None = None  # called on the model's thread
+    streamed: str = ""  # what `on_text` has been given
 
 
 class LocalProvider(Provider):
@@ -46,10 +50,13 @@ class LocalProvider(Provider):
         processor_options: Passed to the processor when it loads, such as `max_pixels`.
         batch_size: The most waiting turns that are generated together. Only turns with the same options
             are, so a sampled turn with a seed of its own runs alone, and stays repeatable.
+        gpus: The cards to keep from the tools for it, 0 or 1. By default a Slurm job asks for one unless
+            `device` is `cpu`, and elsewhere it shares the tools' first card.
     """
 
     name = "local"
     tool_calls = "hermes"
+    streams = True
 
     def __init__(
         self,
@@ -63,7 +70,11 @@ class LocalProvider(Provider):
         options: Mapping[str, Any] | None = None,
         processor_options: Mapping[str, Any] | None = None,
         batch_size: int = 1,
+        gpus: Operational[int | None] = None,
     ) -> None:
+        if gpus not in (None, 0, 1):
+            raise ConfigError(f"local runs on one card, so gpus is 0 or 1, not {gpus!r}. See policy=served.")
+        self._gpus = gpus
         check_settings(max_tokens=max_tokens, temperature=temperature, batch_size=batch_size)
         self.batch_size = batch_size
         self.model = model
@@ -83,6 +94,13 @@ class LocalProvider(Provider):
     def identity(self) -> Identity:
         return checkpoint_identity(self.model) | code_identity(type(self))
 
+    def gpus_needed(self, on_slurm: bool) -> int:
+        return int(on_slurm and self._device != "cpu") if self._gpus is None else self._gpus
+
+    def use_gpus(self, cards: list[str]) -> None:
+        if cards:  # the tools' workers have started, and CUDA reads this when the weights load
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
+
     def close(self) -> None:
         self._loaded = None
 
@@ -91,10 +109,16 @@ class LocalProvider(Provider):
     ) -> Message:
         options = dict(options)
         tools_prompt = options.pop("tools_prompt", hermes.TOOLS_PROMPT)
+        on_text = options.pop("on_text", None)
         chat = hermes.render(messages, tools, self.tools_prompt or tools_prompt)
         job = _Job(chat, self.options | _checked(options))
         if not job.options["temperature"]:
             job.options.pop("seed", None)
+        if on_text is not None:
+            job.on_text = functools.partial(
+                asyncio.get_running_loop().call_soon_threadsafe,
+                lambda *piece: job.abandoned or on_text(*piece),
+            )
         self._arrived.put(job)
         self._thread.submit(self._run_next_batch)
         try:
@@ -164,7 +188,7 @@ class LocalProvider(Provider):
         context = getattr(loaded.config.get_text_config(), "max_position_embeddings", None) or 2**31
         # The longest turn of a batch must not shorten the others.
         if length + (options["max_tokens"] if len(batch) > 1 else 1) > context:
-            raise ContextFull(f"The conversation has {length} tokens, and {self.model} takes {context}.")
+            raise ContextFull(f"There are {length} tokens, and {self.model} takes {context}. {FULL_CONTEXT}")
         room = min(options["max_tokens"], context - length)
         if "seed" in options:
             torch.manual_seed(options["seed"])
@@ -176,9 +200,14 @@ class LocalProvider(Provider):
             self.note_request({"model": self.model, "prompt": prompt, **settings, **given})
         if options.get("stop"):
             settings |= {"stop_strings": options["stop"], "tokenizer": processor.tokenizer}
-        criteria = loaded.transformers.StoppingCriteriaList(
-            [lambda *_, **__: all(job.abandoned for job in batch)]
-        )
+
+        def after_each_token(tokens: Any, *_: Any, **__: Any) -> bool:
+            for job, row in zip(batch, tokens, strict=True):
+                if job.on_text and not job.abandoned:
+                    _stream(job, processor.decode(row[length:], skip_special_tokens=True).strip())
+            return all(job.abandoned for job in batch)
+
+        criteria = loaded.transformers.StoppingCriteriaList([after_each_token])
         with torch.inference_mode():
             output = loaded.model.generate(**loaded.place(inputs), stopping_criteria=criteria, **settings)
         config = loaded.model.generation_config
@@ -191,6 +220,14 @@ class LocalProvider(Provider):
             finish: Finish = "length" if end is None and len(tokens) == room else "stop"
             turns.append(Message("assistant", text, finish=finish, usage=Usage(int(mask.sum()), len(tokens))))
         return turns
+
+
+def _stream(job: _Job, text: str) -> None:
+    """Hand on what is new in the text so far. A character of several tokens waits until it is whole."""
+    text = text.rstrip("\N{REPLACEMENT CHARACTER}")
+    if job.on_text and text.startswith(job.streamed) and (new := text[len(job.streamed) :]):
+        job.streamed = text
+        job.on_text(new, "text")
 
 
 def _checked(options: Mapping[str, Any]) -> dict[str, Any]:

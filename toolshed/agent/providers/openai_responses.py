@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from toolshed.agent.hermes import read_call
 from toolshed.agent.messages import Finish, Message, Native, Usage
 from toolshed.agent.providers.api import ApiProvider, Json, sendable_arguments, system_text, without_none
-from toolshed.agent.providers.base import ProviderFault, RequestRejected
+from toolshed.agent.providers.base import OnText
+from toolshed.agent.providers.streaming import join_responses
 from toolshed.sdk.spec import Schema
 
 
@@ -24,9 +25,14 @@ class OpenAIProvider(ApiProvider):
         "options": {"max_tokens": 16384},
     }
     max_image_chars = 20_000_000
+    url_variable = "OPENAI_BASE_URL"
+    streams = True
 
     def endpoint(self, client: Any) -> Callable[..., Any]:
         return client.responses.create  # type: ignore[no-any-return]
+
+    async def join(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        return await join_responses(events, on_text)
 
     def request(self, messages: Sequence[Message], tools: Sequence[Schema], options: Json) -> Json:
         # Programs written for Chat Completions, or for several providers, use these names.
@@ -48,10 +54,8 @@ class OpenAIProvider(ApiProvider):
 
     def read(self, reply: Json, request: Json) -> Message:
         if error := reply.get("error"):
-            kind = (
-                ProviderFault if error["code"] in ("server_error", "rate_limit_exceeded") else RequestRejected
-            )
-            raise kind(f"openai failed with {error['code']}: {error['message']}")
+            status = {"server_error": 500, "rate_limit_exceeded": 429}.get(error["code"], 400)
+            raise self.refused(f"openai failed with {error['code']}: {error['message']}", status)
         items = [without_none(item) for item in reply["output"]]
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
         thoughts = [part for item in items if item["type"] == "reasoning" for part in item.get("summary", ())]
