@@ -26,6 +26,8 @@ class CallInfo:
     attempts: int = 1
     worker: str = ""
     node: str = ""
+    #: Of the exception that the tool raised, if it did. It is for people: a model is never shown it.
+    traceback: str = ""
 
 
 class ToolResult:
