@@ -1,19 +1,3 @@
-# What every command shares. A command's own file (annotate.yaml, eval.yaml, serve.yaml) builds on it.
+# The short name of toolshed_base.yaml, for users' own files: `defaults: [config, _self_]`.
 defaults:
-  - _self_
-  - tools: null
-  - cluster: local
-  - pipeline: null
-  - data: null
-  - policy: none
-  - tracing: none
-
-# The run's folder. By default it is named after the settings, so the same command resumes.
-out: null
-# Resume although the model or the tools have changed. The run's figures then say so.
-accept_changes: false
-
-# count=N splits the data N ways. With no index, every shard is run and then they are merged.
-shard:
-  index: null
-  count: 1
+  - toolshed_base

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
-import os
 import re
-import sys
-from pathlib import Path
 
 import yaml
 
-from toolshed.errors import ConfigError
 from toolshed.records import redact
 
 from ..config.compose import Composer
-from ..config.settings import Settings, check_tools
-from ..running.driver import adopt_running_tools, build_pipeline, by_stage, run_tasks
-from ..running.sweep import Sweep, conclude, describe, exit_code, plan_sweep
-from ..slurm.follow import follow
-from ..slurm.request import request_for
-from ..slurm.submit import dry_run, still_running, submit
+from ..dispatch import run_sweep
+from ..running.driver import adopt_running_tools
+from ..running.sweep import plan_sweep
 from .serve import serve
 
 GROUPS = ("tools", "cluster", "data", "policy", "tracing")
@@ -46,72 +38,7 @@ def run_command(command: str, argv: list[str], description: str = "") -> int:
         return max([serve(settings, args.dry_run) for settings in composed])
     for point, settings in zip(points, composed, strict=True):
         adopt_running_tools(settings, chosen=any(re.match(r"[+~]*tools\b", line) for line in point))
-    return _run(command, plan_sweep(command, points, composed, args.multirun), args.dry_run)
-
-
-def _run(command: str, sweep: Sweep, only_plan: bool) -> int:
-    places = {task.settings["cluster"]["kind"] == "slurm" for task in sweep.tasks}
-    if len(places) > 1:
-        raise ConfigError("A sweep runs either on Slurm or from this machine. Give each its own command.")
-    for settings in {task.out: task.settings for task in sweep.tasks}.values():
-        _check(settings)
-    tasks = [part for task in sweep.tasks for part in by_stage(task, apart=places == {True})]
-    if not tasks:
-        print(f"Every stage is finished. Results are in {sweep.root}")
-        return 0
-    sweep = dataclasses.replace(sweep, tasks=tasks)
-    if places == {True}:
-        return _run_on_slurm(command, sweep, only_plan)
-    if only_plan:
-        print("\n".join(f"{task.title} -> {task.folder}".strip() for task in sweep.tasks))
-        return 0
-    results = conclude(sweep, run_tasks(sweep.tasks))
-    if sweep.multirun or len(sweep.tasks) > 1:
-        print(describe(sweep, results))
-    return exit_code(results)
-
-
-def _check(settings: Settings) -> None:
-    if not (settings["cluster"].get("server") or settings["cluster"].get("router_name")):
-        check_tools(settings["tools"])
-    out = Path(settings["out"])
-    existing = next(path for path in (out, *out.parents) if path.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-        raise ConfigError(
-            f"Cannot write to {out}: {existing} is not a folder of yours. Give another out=DIR."
-        )
-    build_pipeline(settings).check()
-
-
-def _run_on_slurm(command: str, sweep: Sweep, only_plan: bool) -> int:
-    alike = {(task.out, task.stage): task for task in sweep.tasks}  # a run's shards all ask for the same
-    asked = {
-        key: request_for(task.settings, f"toolshed-{command}-{task.stage}".rstrip("-"))
-        for key, task in alike.items()
-    }
-    requests = [asked[task.out, task.stage] for task in sweep.tasks]
-    if only_plan:
-        dry_run(sweep, requests)
-        return 0
-    earlier = still_running(sweep)
-    submission = earlier or submit(sweep, requests)
-    jobs = " ".join(dict.fromkeys(job.partition("_")[0] for job in submission.ids().values()))
-    print(
-        f"{'Already submitted' if earlier else 'Submitted'}: job {jobs}. Logs are in {submission.folder}",
-        flush=True,
-    )
-    if not sweep.tasks[0].settings["cluster"]["wait"]:
-        return 0
-    try:
-        outcomes = follow(submission) or []
-    except KeyboardInterrupt:
-        print(
-            f"The work goes on. The same command follows it again; `scancel {jobs}` ends it.", file=sys.stderr
-        )
-        raise
-    results = submission.results() or conclude(submission.sweep, outcomes)
-    print(describe(sweep, results))
-    return exit_code(results)
+    return run_sweep(command, plan_sweep(command, points, composed, args.multirun), args.dry_run)
 
 
 def _parser(command: str, description: str) -> argparse.ArgumentParser:

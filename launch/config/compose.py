@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from toolshed._util.config_files import hydra_configs
+from toolshed._util.interpolation import limited_interpolation
 from toolshed.errors import ConfigError, unknown
 
 from .settings import Settings, checked
@@ -69,6 +70,7 @@ class Composer:
             return self._parser.parse_overrides([f"{key}={quoted(value)}"])[0]  # 007 is not 7
         return override
 
+    @limited_interpolation()
     def points(self, lines: Sequence[str], multirun: bool) -> list[list[str]]:
         """The overrides of each run: one list, or with `multirun` the product of the swept values."""
         overrides = [self.parse(line) for line in lines]
@@ -87,6 +89,7 @@ class Composer:
         deletions = [o.input_line or "" for o in overrides if o.is_delete()]
         return [[*point, *deletions] for point in itertools.product(*axes.values())]
 
+    @limited_interpolation()
     def compose(self, lines: Sequence[str]) -> Settings:
         overrides = [self.parse(line) for line in lines]
         choices = self._choices(overrides)

@@ -98,6 +98,7 @@ class Config(_Group):
     tracing: Any = None
     out: str | None = None
     accept_changes: bool = False
+    wording: str | None = None
     shard: Shard = Shard()
 
 
@@ -112,3 +113,4 @@ class ServeConfig(Config):
     idle_minutes: float | None = None
     http_port: int = 0
     episode_minutes: float = 15.0
+    image_gb: float | None = None

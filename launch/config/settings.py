@@ -26,6 +26,8 @@ def checked(config: DictConfig, serving: bool) -> Settings:
     """Resolve a config, check it against the schemas, and fill in their defaults."""
     raw = cast(Settings, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     raw["tools"] = raw.get("tools") or {}
+    for tool in raw["tools"] if raw.get("wording") else ():
+        raw["tools"][tool] = _with_wording(raw["tools"][tool] or {}, raw["wording"])
     cluster = {"kind": "local"} if raw.get("cluster") is None else raw["cluster"]
     if not isinstance(cluster, dict) or "kind" not in cluster:
         raise ConfigError(
@@ -36,6 +38,12 @@ def checked(config: DictConfig, serving: bool) -> Settings:
     raw["cluster"] = parse_settings(CLUSTERS[cluster["kind"]], cluster, "cluster").model_dump()
     kind = ServeConfig if serving else RecipeConfig if "recipe" in raw else Config
     return parse_settings(kind, raw, "").model_dump()
+
+
+def _with_wording(tool: Settings, wording: str) -> Settings:
+    """A user's own class is left alone, since its constructor may not take a wording."""
+    is_built_in = (tool.get("import_path") or "toolshed.").startswith("toolshed.")
+    return tool | {"args": {"wording": wording} | (tool.get("args") or {})} if is_built_in else tool
 
 
 def as_config(settings: Settings) -> DictConfig:

@@ -8,6 +8,7 @@ import sys
 import traceback
 import uuid
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from submitit.core.utils import environment_variables
@@ -16,7 +17,7 @@ import toolshed
 from toolshed.errors import ConfigError, StartError, ToolshedError
 from toolshed.runtime.cluster.server_record import ServerRecord
 
-from ..config.settings import Settings, as_config, pipeline_class, tool_differences
+from ..config.settings import Settings, as_config, check_tools, pipeline_class, tool_differences
 from .gpus import split_cards
 from .sweep import RunPart, RunResult
 
@@ -28,6 +29,7 @@ class Pipeline(Protocol):
     settings that suit its work and change no result, for a toolkit that the run starts itself. `alone` says
     that no other task will use that toolkit. One that has stages offers
     `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
+    `describe_plan() -> str` adds to what a dry run prints.
     """
 
     def check(self) -> None: ...
@@ -37,6 +39,25 @@ class Pipeline(Protocol):
 def build_pipeline(settings: Settings) -> Pipeline:
     pipeline: Pipeline = pipeline_class(settings)(as_config(settings))
     return pipeline
+
+
+def check_run(settings: Settings) -> None:
+    """Refuse what can be refused before anything loads."""
+    if not (settings["cluster"].get("server") or settings["cluster"].get("router_name")):
+        check_tools(settings["tools"])
+    out = Path(settings["out"])
+    existing = next(path for path in (out, *out.parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise ConfigError(
+            f"Cannot write to {out}: {existing} is not a folder of yours. Give another out=DIR."
+        )
+    build_pipeline(settings).check()
+
+
+def describe_plan(task: RunPart) -> str:
+    """What a dry run says of a task: its folder, and whatever its pipeline adds."""
+    pipeline = task.settings["pipeline"] and build_pipeline(task.settings)
+    return f"{task.title} -> {task.folder}\n{getattr(pipeline, 'describe_plan', str)()}".strip()
 
 
 def extra_gpus(settings: Settings) -> int:

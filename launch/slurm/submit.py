@@ -17,6 +17,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError, environme
 from toolshed.errors import ConfigError, StartError
 from toolshed.runtime.cluster.slurm import job_states, slurm
 
+from ..running.driver import describe_plan
 from ..running.sweep import Sweep
 from .node import run_rank
 from .request import Request
@@ -44,7 +45,7 @@ def dry_run(sweep: Sweep, requests: Sequence[Request]) -> None:
             request = _after(request, f"JOB_OF_{sweep.tasks[before].stage.upper()}")
         print(_executor(submission, request).script(len(indices)))
         lines = [request.summary, *request.packing.splitlines()]
-        lines += [f"{sweep.tasks[index].title} -> {sweep.tasks[index].folder}".strip() for index in indices]
+        lines += [line for index in indices for line in describe_plan(sweep.tasks[index]).splitlines()]
         print("".join(f"# {line}\n" for line in lines), flush=True)
 
 

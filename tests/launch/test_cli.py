@@ -38,7 +38,7 @@ def test_unknown_command(toolshed):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("outt=x", "Did you mean 'out'? Valid: out, accept_changes, shard, tools"),
+        ("outt=x", "Did you mean 'out'? Valid: out, accept_changes, wording, shard, tools"),
         ("+extra=1", "The config: Unknown key 'extra'"),
         ("data.cuont=1", "Did you mean 'count'? Valid: name, path, count"),
         ("cluster=slrum", "Did you mean 'slurm'?"),

@@ -1,0 +1,73 @@
+"""From planned runs to their results: check them, then run them here or on Slurm."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from toolshed.errors import ConfigError
+
+from .running.driver import by_stage, check_run, describe_plan, run_tasks
+from .running.sweep import RunResult, Sweep, conclude, describe, exit_code
+from .slurm.follow import follow
+from .slurm.request import request_for
+from .slurm.submit import dry_run, still_running, submit
+
+
+def run_sweep(command: str, sweep: Sweep, only_plan: bool) -> int:
+    return exit_code(results_of(command, sweep, only_plan))
+
+
+def results_of(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunResult]:
+    """How each run ended, by its folder. Empty if nothing ran, or if the jobs were not waited for."""
+    places = {task.settings["cluster"]["kind"] == "slurm" for task in sweep.tasks}
+    if len(places) > 1:
+        raise ConfigError("A sweep runs either on Slurm or from this machine. Give each its own command.")
+    for settings in {task.out: task.settings for task in sweep.tasks}.values():
+        check_run(settings)
+    tasks = [part for task in sweep.tasks for part in by_stage(task, apart=places == {True})]
+    if not tasks:
+        print(f"Every stage is finished. Results are in {sweep.root}")
+        return {}
+    sweep = dataclasses.replace(sweep, tasks=tasks)
+    if places == {True}:
+        return _run_on_slurm(command, sweep, only_plan)
+    if only_plan:
+        print("\n".join(map(describe_plan, sweep.tasks)))
+        return {}
+    results = conclude(sweep, run_tasks(sweep.tasks))
+    if sweep.multirun or len(sweep.tasks) > 1:
+        print(describe(sweep, results))
+    return results
+
+
+def _run_on_slurm(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunResult]:
+    alike = {(task.out, task.stage): task for task in sweep.tasks}  # a run's shards all ask for the same
+    asked = {
+        key: request_for(task.settings, f"toolshed-{command}-{task.stage}".rstrip("-"))
+        for key, task in alike.items()
+    }
+    requests = [asked[task.out, task.stage] for task in sweep.tasks]
+    if only_plan:
+        dry_run(sweep, requests)
+        return {}
+    earlier = still_running(sweep)
+    submission = earlier or submit(sweep, requests)
+    jobs = " ".join(dict.fromkeys(job.partition("_")[0] for job in submission.ids().values()))
+    print(
+        f"{'Already submitted' if earlier else 'Submitted'}: job {jobs}. Logs are in {submission.folder}",
+        flush=True,
+    )
+    if not sweep.tasks[0].settings["cluster"]["wait"]:
+        return {}
+    try:
+        outcomes = follow(submission) or []
+    except KeyboardInterrupt:
+        print(
+            f"The work goes on. The same command follows it again; `scancel {jobs}` ends it.", file=sys.stderr
+        )
+        raise
+    results = submission.results() or conclude(submission.sweep, outcomes)
+    print(describe(sweep, results))
+    return results
