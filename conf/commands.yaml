@@ -9,6 +9,7 @@ score: {main: "toolshed.pipelines.evaluate.rescore:main", help: "Score a finishe
 compare: {main: "toolshed.pipelines.evaluate.compare:main", help: Paired differences between two runs}
 make-benchmark: {main: "toolshed.pipelines.evaluate.make_benchmark:main", help: Write the generated benchmark as Parquet}
 make-rl-data: {main: "toolshed.pipelines.dirl.make_rl_data:main", help: Write your questions as a Parquet file for RL}
+learn-wording: {main: "toolshed.pipelines.wording.command:main", help: Learn the words that a checkpoint was trained on}
 merge: {main: "toolshed.pipelines.merge:main", help: Join a run's shards}
 upload: {main: "toolshed.pipelines.upload:main", help: Send a finished run to Weave or W&B}
 serve: {config: serve, help: "Keep a named tool server up, here or as a Slurm job"}

@@ -13,7 +13,7 @@ from toolshed.tools._vision.drawing import draw_points
 from toolshed.tools.point_formats import Point
 
 MAX_NAME = 500
-_FACTS = ("count", "points", "variable")
+_FACTS = ("count", "points", "unrounded_points", "variable")
 
 
 def variable_name(obj_name: str, suffix: str) -> str:
@@ -61,7 +61,7 @@ class PointingTool(BaseTool):
         points = [(round(x, 3), round(y, 3)) for x, y in found]
         variable = variable_name(name, "detections")
         text = f"Found {len(points)} instance(s) of '{name}': {points}."
-        facts = {"count": len(points), "points": points, "variable": variable}
+        facts = {"count": len(points), "points": points, "unrounded_points": found, "variable": variable}
         if not points:
             return ToolResult(points, text=text, outcome="no_result", facts=facts)
         return ToolResult(

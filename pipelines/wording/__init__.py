@@ -1,0 +1,1 @@
+"""Learn the words that a checkpoint was trained on from its SFT set, or from a recorded run."""
