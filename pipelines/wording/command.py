@@ -12,7 +12,7 @@ import yaml
 
 from toolshed._util.files import replacing
 from toolshed.errors import ConfigError, InputError, require
-from toolshed.sdk.wording import RELEASED, wording_path
+from toolshed.sdk.wording import RELEASED, PromptWording, read_prompt_wording, wording_path
 
 from ..runner.progress import printable
 from .conversations import Reply, read_conversations
@@ -50,6 +50,13 @@ def main(argv: list[str]) -> int:
         others = [reply for each in read_conversations(options.check.expanduser()) for reply in each.replies]
         print(_report(learned, others, str(options.check)))
     return 0
+
+
+def prompt_wording(name: str | None) -> PromptWording:
+    """The prompt in a run's wording file. The released checkpoint's is learned on first use."""
+    if name == RELEASED and not wording_path(name).exists():
+        learn_released(wording_path(name))
+    return read_prompt_wording(name) if name else PromptWording()
 
 
 def learn_released(out: Path, copy: Path | None = None, checkpoint: str | None = None) -> Learned:

@@ -115,7 +115,9 @@ class _Search:
         texts, values = self._texts[slot], self._values[slot]
         spec = slots.format_of(texts)
         as_given = "" if spec.endswith("r") else spec  # an argument that looks rounded was written so
-        for name, form in itertools.product(self._arguments[0] if texts[0][0] != "[" else (), (as_given, spec)):
+        for name, form in itertools.product(
+            self._arguments[0] if texts[0][0] != "[" else (), (as_given, spec)
+        ):
             written = [fill(f"{{x:{form}}}", {"x": given.get(name, np.nan)}) for given in self._arguments]
             if _mostly(map(str.__eq__, written, texts)):
                 return [Field(name, form)]
