@@ -114,7 +114,7 @@ def _wordings(specs: Iterable[ToolSpec]) -> dict[str, MethodWording]:
 
 
 def wording_path(name: str | os.PathLike[str]) -> Path:
-    return home() / "wording" / f"{RELEASED}.yaml" if name == RELEASED else Path(name)
+    return home() / "wording" / f"{RELEASED}.yaml" if name == RELEASED else Path(name).expanduser()
 
 
 def read_wording(path: str | os.PathLike[str]) -> dict[str, MethodWording]:
