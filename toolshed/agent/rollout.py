@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import math
 import time
@@ -19,6 +20,7 @@ from toolshed.agent.providers.reading import read_turn
 from toolshed.agent.steps import Reporter
 from toolshed.agent.trajectory import StopReason, Trajectory
 from toolshed.agent_step_types import StepCallback
+from toolshed.runtime.episode.episode import Episode
 from toolshed.runtime.episode.protocol import EpisodeLike
 
 _NOT_RUN: dict[StopReason | None, str] = {
@@ -172,8 +174,17 @@ class Rollout:
                 image if size == image.size else await asyncio.to_thread(fit, image, limits.max_image_pixels)
                 for image, size in zip(images, sizes, strict=True)
             ]
-            self._shown.append(dataclasses.replace(message, images=fitted))
+            text = message.text + self._image_note(message)
+            self._shown.append(dataclasses.replace(message, text=text, images=fitted))
         return True
+
+    def _image_note(self, message: Message) -> str:
+        """The indices of images that a user adds later on, which come after any that tools have returned."""
+        is_later = message.role == "user" and any(shown.role == "assistant" for shown in self._shown)
+        if not (is_later and message.images and self.schemas and isinstance(self.episode, Episode)):
+            return ""
+        indices = [self.episode.index_of(image) for image in message.images]
+        return "" if None in indices else f"\n(Added as image_index {', '.join(map(str, indices))}.)"
 
     async def _answer_calls(self, turn: Message, not_run: str | None) -> None:
         """Add the turn and its replies. The episode makes a call wait for the variables that it uses."""
@@ -191,9 +202,14 @@ class Rollout:
             await asyncio.wait(tasks)  # the others may be moving a robot: learn how they end
             raise
         finally:
-            replies = [t.result() for t in tasks if t.done() and not t.cancelled() and not t.exception()]
+            if stopped := [task for task in tasks if task.cancel()]:
+                with contextlib.suppress(asyncio.CancelledError):  # a second stop must not lose the replies
+                    await asyncio.wait(stopped)  # each takes back the variables that it has stored
+            replies = []
             for call, task in zip(turn.tool_calls, tasks, strict=True):
-                if task.cancel() or task.cancelled() or task.exception():
+                if task.done() and not task.cancelled() and not task.exception():
+                    replies.append(task.result())
+                else:
                     self.trajectory.unanswered.append(_unanswered(call, task, started_at))
             self.trajectory.messages += answered_part(turn, replies)
 
@@ -213,7 +229,12 @@ async def run_call(episode: EpisodeLike, call: ToolCall, max_reply_chars: int | 
         reply.text = _clip(result.text, max_reply_chars)
         variables, images = result.outputs()  # handles: a mask or a cloud never loads here
         reply.variables = tuple(variables) if episode.enable_variables else ()
-        reply.images = await asyncio.to_thread(lambda: list(result.image)) if images else []
+        try:
+            reply.images = await asyncio.to_thread(lambda: list(result.image)) if images else []
+        except BaseException:
+            if isinstance(episode, Episode):
+                episode.withdraw(result)
+            raise
         reply.outcome, reply.info = result.outcome, result.info
     return dataclasses.replace(reply, ended_at=time.time())
 

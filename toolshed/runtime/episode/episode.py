@@ -8,12 +8,14 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from PIL.Image import Image
 
 from toolshed._util.event_loop import run_blocking
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
 from toolshed.runtime.episode.arguments import check_names, image_index, parse_arguments, takes_image_index
+from toolshed.runtime.episode.images import Images
 from toolshed.runtime.episode.ordering import OrderedCall, after, wait
 from toolshed.runtime.episode.protocol import ToolCaller
 from toolshed.runtime.episode.variables import Variables, loaded, references, with_base_names
@@ -82,9 +84,8 @@ class Episode:
         self._local = {tool.get_name(): tool for tool in local_tools}
         self._specs = dict(toolkit.specs if toolkit else {})
         self._specs |= {name: describe(tool) for name, tool in self._local.items()}
-        self._images: list[Any] = list(images or ())  # each an image, or the handle of a tool's
-        self._packed: dict[int, Any] = {}  # by image_index, the handle that was made to send it to a pool
-        self._returned: dict[int, tuple[ToolResult, int]] = {}  # by image_index, its result and position
+        self._images = Images(images or ())
+        self._numbers_of = WeakKeyDictionary[ToolResult, int]()  # the calls behind results with variables
         self._open: list[OrderedCall] = []  # the calls that have started and not ended
         self._numbers = itertools.count()
         self._closed = False
@@ -106,7 +107,7 @@ class Episode:
     def close(self) -> None:
         """Let go of the episode's images and variables, which frees them in the object store."""
         self._closed = True
-        self._images, self._packed, self._returned, self.context = [], {}, {}, {}
+        self._images, self.context = Images(), {}
         self.variables.clear()
 
     @property
@@ -121,10 +122,7 @@ class Episode:
     @property
     def images(self) -> list[Image]:
         """The input images, then the tools', in the order of `image_index`."""
-        images = list(self._images)
-        for index, (result, position) in self._returned.items():
-            images[index] = result.image[position]
-        return images
+        return self._images.load_all()
 
     @property
     def num_images(self) -> int:
@@ -132,8 +130,16 @@ class Episode:
 
     def add_image(self, image: Image) -> int:
         """Add an input image, and return its `image_index`."""
-        self._images.append(image)
-        return len(self._images) - 1
+        return self._images.add(image)
+
+    def index_of(self, image: Image) -> int | None:
+        """The `image_index` of an input image, or None if the episode was not given it."""
+        return self._images.index_of_input(image)
+
+    def withdraw(self, result: ToolResult) -> None:
+        """Take back the variables of a call whose reply will never reach the model."""
+        if result in self._numbers_of:
+            self.variables.forget(self._numbers_of.pop(result))
 
     def store(self, name: str, value: Any) -> None:
         self.variables.store(name, value, next(self._numbers))
@@ -174,6 +180,10 @@ class Episode:
             call.outcome = result.outcome
             if result.outcome != "fault":
                 await self._keep(result, call, earlier)
+        except asyncio.CancelledError:  # nobody gets its reply, so its variables must not replace others
+            call.outcome = "fault"
+            self.variables.forget(call.number)
+            raise
         finally:
             self._open.remove(call)
             if call.outcome != "ok" and call.stores:
@@ -229,9 +239,9 @@ class Episode:
         elif self.enable_variables:
             arguments = self.variables.resolve(arguments, call.number)
         if index is not None:
-            arguments["image"] = await self._image(index, remote=tool not in self._local)
+            arguments["image"] = await self._images.argument(index, for_pool=tool not in self._local)
         elif takes_image_index(method) and "image" in method.required:
-            self._check_image(arguments["image"])
+            self._images.check_argument(arguments["image"])
         arguments |= verbatim | self._hidden_arguments(method, call)
         call.acting = method.side_effects
         try:
@@ -261,31 +271,12 @@ class Episode:
             return {}
         offered = self.context | {
             "_variables": self.variables.handles(call.number),
-            "_images": list(self._images),
+            "_images": list(self._images.entries),
+            "_inputs": self._images.input_indices(),
             "_allowed": None if self.allowed is None else sorted(self.allowed),
             "_context": self.context,
         }
         return {name: offered[name] for name in wanted if name in offered}
-
-    async def _image(self, index: int, remote: bool) -> Any:
-        if not 0 <= index < len(self._images):
-            raise BadCall(f"There is no image {index}. {self._valid_images()}")
-        if not remote:
-            return self._images[index]
-        if index not in self._packed:
-            from toolshed.runtime.transport.payloads import pack
-
-            handle = await asyncio.to_thread(pack, self._images[index])
-            return handle if self._closed else self._packed.setdefault(index, handle)
-        return self._packed[index]
-
-    def _check_image(self, value: Any) -> None:
-        if value is None or isinstance(value, str | bool | float | list | dict):
-            raise BadCall(f"image_index must be a whole number. {self._valid_images()}")
-
-    def _valid_images(self) -> str:
-        count = len(self._images)
-        return f"Valid image_index: 0 to {count - 1}." if count else "There are no images yet."
 
     async def _run(self, tool: str, method: MethodSpec, arguments: dict[str, Any]) -> ToolResult:
         if tool in self._local:
@@ -306,18 +297,23 @@ class Episode:
         await wait(other.stored for other in earlier if other.may_store(variables))
         if self._closed:
             return
-        renamed = [self.variables.store(name, value, call.number) for name, value in variables.items()]
+        for name, value in variables.items():
+            self.variables.store(name, value, call.number)
         call.variables = list(variables)
         if variables:
             self._makers[call.number] = call
         call.stored.set_result(None)
+        # The numbers of images and of replaced values are settled only once those before them have ended.
+        await wait(other.ended for other in earlier if images or set(other.variables) & set(variables))
+        if self._closed:
+            return
+        if variables:
+            self._numbers_of[result] = call.number
         if images:
-            await wait(other.ended for other in earlier)
-            for position, image in enumerate(() if self._closed else images):
-                call.images.append(self.add_image(image))
-                self._returned[call.images[-1]] = result, position
+            call.images = self._images.add_returned(result)
             result.text += f"\nReturned as image_index {', '.join(map(str, call.images))}."
-        if kept := ", ".join(f"${name}" for name in renamed if name):
+        replaced = (self.variables.replaced_by(name, call.number) for name in variables)
+        if kept := ", ".join(f"${name}" for name in replaced if name):
             result.text += f"\nEarlier values remain as {kept}."
         limit = self.max_reply_chars
         if limit is not None and len(result.text) > limit:

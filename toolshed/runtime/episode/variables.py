@@ -28,11 +28,19 @@ class Variables(Mapping[str, Any]):
     def __init__(self) -> None:
         self._history: dict[str, list[tuple[int, Any]]] = {}
 
-    def store(self, name: str, value: Any, number: int) -> str | None:
-        """Keep a value or its handle for the call `number`. Returns the replaced value's new name."""
-        history = self._history.setdefault(name, [])
-        history.append((number, value))
-        return f"{name}_{len(history) - 1}" if len(history) > 1 else None
+    def store(self, name: str, value: Any, number: int) -> None:
+        """Keep a value or its handle for the call `number`."""
+        self._history.setdefault(name, []).append((number, value))
+
+    def replaced_by(self, name: str, number: int) -> str | None:
+        """The numbered name of the value that the call `number` replaced, if there was one."""
+        count = sum(stored_by < number for stored_by, _ in self._history.get(name, ()))
+        return f"{name}_{count}" if count else None
+
+    def forget(self, number: int) -> None:
+        """Undo what the call `number` stored."""
+        kept = {name: [e for e in history if e[0] != number] for name, history in self._history.items()}
+        self._history = {name: history for name, history in kept.items() if history}
 
     def clear(self) -> None:
         self._history.clear()
