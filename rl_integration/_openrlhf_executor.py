@@ -84,7 +84,7 @@ class _Engine:
 
     async def generate(self, prompt_ids: list[int], *args: Any, **kwargs: Any) -> Any:
         if self.last is None:
-            shown = prompt_ids, self._tokenizer, self._rollout.schemas
+            shown = prompt_ids, self._tokenizer, self._rollout.schemas, self._rollout.prompt
             await asyncio.to_thread(check_schemas_shown, *shown, "--data.max_len")
         result = await self._engine.generate(prompt_ids, *args, **kwargs)
         self.last = last = result.outputs[0]
@@ -95,7 +95,7 @@ class _Engine:
             last.logprobs = last.logprobs and [*last.logprobs[:at], {end: last.logprobs[at][ids[at]]}]
             ids, last.finish_reason = [*ids[:at], end], "length"
         self.text = self._tokenizer.decode(ids, skip_special_tokens=True).strip()
-        count = count_until_stop(ids, self._tokenizer, self._rollout.schemas, self._rollout.prompt.stop)
+        count = count_until_stop(ids, self._tokenizer, self._rollout.schemas, self._rollout.prompt)
         last.token_ids, last.logprobs = ids[:count], last.logprobs and last.logprobs[:count]
         return result
 

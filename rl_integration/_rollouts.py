@@ -47,6 +47,7 @@ class Rollouts:
         self.tools = tools
         self.settings = parse_settings(Settings, settings, "toolshed")
         self.prompt = self.settings.changed()
+        self.prompt.check_tools_suffice(tools.schemas)
         self.stopped, self.gives_rewards = "", True
         self._grader = Grader(self.settings)
         self._recording = Recording(self.settings, tools) if self.settings.out else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL.Image import Image
 
-from toolshed.agent import hermes
+from toolshed.agent import PromptSpec, hermes
 from toolshed.errors import ConfigError
 from toolshed.sdk.spec import Schema
 
@@ -31,10 +31,15 @@ def chat_of(messages: Sequence[hermes.ChatMessage], processor: Any) -> list[dict
     return [{"role": role, "content": "".join(map(str, parts))} for role, parts in messages]
 
 
-def check_schemas_shown(prompt_ids: list[int], tokenizer: Any, schemas: Sequence[Schema], limit: str) -> None:
+def check_schemas_shown(
+    prompt_ids: list[int], tokenizer: Any, schemas: Sequence[Schema], prompt: PromptSpec, limit: str
+) -> None:
     """Refuse a prompt that has lost schemas, to the chat template or to the trainer's setting `limit`."""
     text = tokenizer.decode(prompt_ids)
-    if missing := [name for name in map(name_of, schemas) if f'"{name}"' not in text]:
+    shown = {name for name in map(name_of, schemas) if f'"{name}"' in text or f"toolkit.{name}(" in text}
+    if prompt.uses_cells(schemas) and "final_answer(" in text:  # the cells stand for the code executor
+        shown |= {name for name in map(name_of, schemas) if name.startswith("code_executor.")}
+    if missing := [name for name in map(name_of, schemas) if name not in shown]:
         raise ConfigError(
             f"The model's prompt lacks the schema of {missing[0]}. If the trainer cut it to its present "
             f"{len(prompt_ids):,} tokens, raise {limit}. Otherwise the chat template drops the system turn; "
@@ -53,14 +58,14 @@ def media_ids(processor: Any) -> set[int]:
 
 
 def count_until_stop(
-    ids: Sequence[int], tokenizer: Any, schemas: Sequence[Schema], stop: Sequence[str]
+    ids: Sequence[int], tokenizer: Any, schemas: Sequence[Schema], prompt: PromptSpec
 ) -> int:
-    """How many of a turn's tokens the turn loop reads: up to the end of a stop string, if text follows it."""
+    """How many of a turn's tokens the turn loop reads: all, or those up to a stop or a cell's end."""
 
     def text(count: int) -> str:
         return str(tokenizer.decode(ids[:count], skip_special_tokens=True)).strip()
 
-    kept = hermes.cut_at_stop(whole := text(len(ids)), stop, schemas)
+    kept = prompt.cut(whole := text(len(ids)), schemas)
     if kept == whole:
         return len(ids)
     return bisect.bisect_left(range(len(ids)), True, key=lambda count: text(count).startswith(kept))

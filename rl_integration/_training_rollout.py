@@ -7,9 +7,9 @@ from typing import Any
 
 from toolshed.agent import PromptSpec, Rollout, Usage, hermes
 from toolshed.errors import ToolFault
+from toolshed.grading import record_output
 from toolshed.runtime.episode.protocol import EpisodeLike
-from toolshed.scoring import ScoringSettings, final_answer
-from toolshed.scoring.answers import scored_response
+from toolshed.scoring import ScoringSettings
 
 from ._problem import Problem
 
@@ -37,7 +37,7 @@ class TrainingRollout(Rollout):
 
     async def opening(self) -> list[hermes.ChatMessage]:
         """`start`, rendered for a chat template, with the schemas in the system message."""
-        return hermes.render(await self.start(), self.schemas, self.prompt.tools_prompt)
+        return self.prompt.render(await self.start(), self.schemas)
 
     async def reply_to(
         self, text: str, cut_off: bool = False, usage: Usage | None = None
@@ -48,13 +48,12 @@ class TrainingRollout(Rollout):
         except ToolFault as error:
             self.fault = str(error) or type(error).__name__
             return None
-        return None if replies is None else hermes.render(replies, [])[0]
+        return None if replies is None else self.prompt.render_replies(replies)
 
     def record(self, settings: ScoringSettings, error: str = "") -> dict[str, Any]:
         """The fields of a `toolshed.records.Record`, but for its id."""
         problem, trajectory = self.problem, self.trajectory
-        texts = [turn.text for turn in trajectory.turns]
-        response = scored_response(texts, trajectory.stop_reason == "answered")
+        played = trajectory.to_record()
         optional = {"error": error or self.fault, "had_side_effects": self.episode.had_side_effects}
         return {
             "status": "error" if error else "fault" if self.fault else "ok",
@@ -64,8 +63,8 @@ class TrainingRollout(Rollout):
             "started_at": self._started_at,
             "ended_at": time.time(),
             "input": problem.record_input(settings, self.prompt.limits.max_image_pixels),
-            "output": {"response": response, "answer": final_answer(response)},
-            **trajectory.to_record(),
+            "output": record_output(played),
+            **played,
             **{key: value for key, value in optional.items() if value},
             **self.graded,
         }

@@ -73,11 +73,14 @@ def read_tools_yaml(path: str | os.PathLike[str]) -> ToolsFile:
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
+    from toolshed._util.interpolation import limited_interpolation
+
     data = read_document(path, "tools file")
     if not isinstance(data, dict) or not isinstance(data.get("tools"), list):
         raise InputError(f"{path} has no `tools:` list. Write one with toolshed-export-schemas.")
     try:
-        data = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
+        with limited_interpolation():
+            data = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
     except OmegaConfBaseException as error:
         raise InputError(f"Cannot read the tools file {path}: {error}") from None
     assert isinstance(data, dict)

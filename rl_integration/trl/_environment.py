@@ -64,10 +64,11 @@ class Environment:
         self._row = functools.lru_cache(1)(self._read_row)  # a group's rows come one after another
         offered = self._rollouts.tools.schemas
         self._schemas = [schema for schema in offered if functions is None or name_of(schema) in functions]
-        stop = self._rollouts.prompt.stop
+        prompt = self._rollouts.prompt
+        prompt.check_tools_suffice(self._schemas)
         rows = require("datasets", "trl").Dataset.from_dict({"number": range(len(self._questions))})
         self.arguments: dict[str, Any] = {
-            "processing_class": adapted(processor, self._schemas, stop, _Slot.take_turn.__name__),
+            "processing_class": adapted(processor, self._schemas, prompt, _Slot.take_turn.__name__),
             "train_dataset": rows.with_transform(self._rows),
             "environment_factory": self._new_slot,
             "reward_funcs": self._score,
@@ -76,7 +77,7 @@ class Environment:
     def trainer(self, model: Any, **keywords: Any) -> Any:
         """A `GRPOTrainer` with `arguments` and these keywords, which also ends turns at the stop strings."""
         kind = stopping_trainer(
-            self.arguments["processing_class"].tokenizer, self._schemas, self._rollouts.prompt.stop
+            self.arguments["processing_class"].tokenizer, self._schemas, self._rollouts.prompt
         )
         return kind(model, **self.arguments | keywords)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from toolshed._util.versions import check_version
 from toolshed.agent.messages import Finish, Message
-from toolshed.agent.providers.reading import read_turn
+from toolshed.agent.prompt import PromptSpec
 from toolshed.errors import ConfigError, require
 from toolshed.sdk.spec import Schema
 
@@ -43,7 +43,7 @@ def require_trl() -> Any:
     return trl
 
 
-def adapted(processor: Any, schemas: Sequence[Schema], stop: Sequence[str], method: str) -> Any:
+def adapted(processor: Any, schemas: Sequence[Schema], prompt: PromptSpec, method: str) -> Any:
     """A copy of the processor, to which each turn that makes calls is one call of `method(text)`."""
     if not hasattr(processor, "tokenizer") or not isinstance(processor.chat_template, str):
         raise ConfigError("Give the processor of an image-text model that has a chat template.")
@@ -56,7 +56,7 @@ def adapted(processor: Any, schemas: Sequence[Schema], stop: Sequence[str], meth
     def parse_response(ids: Sequence[int], **_: Any) -> dict[str, Any]:
         text = tokenizer.decode(ids, skip_special_tokens=True).strip()
         finish: Finish = "stop" if ids[-1] in special else "length"
-        read = read_turn(Message("assistant", text, finish=finish), [], schemas, stop)
+        read = prompt.read_turn(Message("assistant", text, finish=finish), [], schemas)
         turn = {"role": "assistant", "content": text, "cut_off": read.finish == "length"}
         if read.tool_calls and not turn["cut_off"]:
             function = {"name": method, "arguments": {"text": text}}
@@ -73,7 +73,7 @@ class _AddedToken(int):
     """An end token that the model did not write, and that therefore gets no loss."""
 
 
-def stopping_trainer(tokenizer: Any, schemas: Sequence[Schema], stop: Sequence[str]) -> type:
+def stopping_trainer(tokenizer: Any, schemas: Sequence[Schema], prompt: PromptSpec) -> type:
     """A `GRPOTrainer` that drops what a model writes after a stop string. TRL has no setting for that."""
     end = _AddedToken(tokenizer.eos_token_id)  # without one, TRL would take the turn to be cut off
 
@@ -81,7 +81,7 @@ def stopping_trainer(tokenizer: Any, schemas: Sequence[Schema], stop: Sequence[s
         def _generate_single_turn(self, *args: Any, **kwargs: Any) -> Any:
             turns, logprobs, candidates = super()._generate_single_turn(*args, **kwargs)
             for row, ids in enumerate(turns):
-                if (count := count_until_stop(ids, tokenizer, schemas, stop)) < len(ids):
+                if (count := count_until_stop(ids, tokenizer, schemas, prompt)) < len(ids):
                     turns[row] = [*ids[:count], end]
                     if logprobs is not None:
                         logprobs[row] = [*logprobs[row][:count], 0.0]

@@ -7,5 +7,6 @@ from . import _internals  # noqa: F401 - first, so that another version of verl 
 from ._loop import ToolshedAgentLoop
 from ._reward import compute_score
 from ._tools import ToolshedCodeTool, ToolshedMethodTool
+from ._tools import get_toolshed_tool_wrappers as get_toolshed_tool_wrappers
 
 __all__ = ["ToolshedAgentLoop", "ToolshedCodeTool", "ToolshedMethodTool", "compute_score"]

@@ -85,7 +85,7 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
         chat, images = chat_of(opening, self.processor), images_of(opening)
         ids = await self.ct_build_initial_tokens(chat, images=images or None)
         await asyncio.to_thread(
-            check_schemas_shown, ids, tokenizer, rollout.schemas, "data.max_prompt_length"
+            check_schemas_shown, ids, tokenizer, rollout.schemas, rollout.prompt, "data.max_prompt_length"
         )
         request = {
             "request_id": f"det-{priority}" if config.full_determinism else uuid.uuid4().hex,
@@ -110,7 +110,7 @@ class ToolshedAgentLoop(AgentLoopBase):  # type: ignore[misc]
                 replies = await rollout.reply_to(text, cut_off, Usage(len(ids), len(written)))
 
             # The turn's tokens join the sequence. An image token has no pixels, so it becomes padding.
-            kept = written[: count_until_stop(written, tokenizer, rollout.schemas, rollout.prompt.stop)]
+            kept = written[: count_until_stop(written, tokenizer, rollout.schemas, rollout.prompt)]
             trained = [int(token not in media) for token in kept]
             kept_logprobs = turn.log_probs[: len(kept)] if turn.log_probs else None
             kept = [tokenizer.pad_token_id if token in media else token for token in kept]

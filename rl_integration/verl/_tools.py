@@ -12,8 +12,9 @@ from typing import Any
 
 from PIL.Image import Image
 from verl.tools.base_tool import BaseTool
-from verl.tools.schemas import ToolResponse
+from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 
+import toolshed
 from toolshed.agent import Limits
 from toolshed.agent.pictures import fit
 from toolshed.errors import ToolFault
@@ -66,7 +67,11 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
             instance.fault = str(error) or type(error).__name__
             raise
         if reply.is_error:
-            return ToolResponse(text=f"Error: {reply.text}"), 0.0, {"error": reply.text}
+            return (
+                ToolResponse(text=f"Error: {reply.text.removeprefix('Error: ')}"),
+                0.0,
+                {"error": reply.text},
+            )
         instance.calls += 1
         variables = [{"name": name, "value": f"${name}"} for name in reply.variables]
         metrics = {"toolshed_calls": instance.calls, "function_name": self.target, "variables": variables}
@@ -127,3 +132,11 @@ def _images(owner: Any) -> list[Image]:
     ]
     whole = len(parts) == len(shown) and all(len(part) > 1 for part in parts)
     return read_prompt("", parts if whole else shown)[0].images
+
+
+def get_toolshed_tool_wrappers(
+    router_name: str = "toolshed_router", namespace: str = "toolshed"
+) -> list[ToolshedMethodTool]:
+    """A verl tool for each function of a running toolkit, as the original Toolshed made them."""
+    schemas = toolshed.get_toolkit(router_name, namespace).export_openai_schemas(use_image_by_index=True)
+    return [ToolshedMethodTool(each["config"], OpenAIFunctionToolSchema(**each)) for each in schemas]

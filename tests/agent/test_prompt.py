@@ -162,7 +162,7 @@ def test_a_trainer_keeps_the_fewest_tokens_that_hold_the_turn():
         ends = [0, *sorted(rng.sample(range(1, len(text)), 5)), len(text)]
         tokens = [text[start:end] for start, end in itertools.pairwise(ends)]
         kept = hermes.cut_at_stop(text.strip(), ["</answer>"], SCHEMAS)
-        count = count_until_stop(tokens, tokenizer, SCHEMAS, ["</answer>"])
+        count = count_until_stop(tokens, tokenizer, SCHEMAS, PromptSpec())
         assert "".join(tokens[:count]).strip().startswith(kept)
         if kept != text.strip():
             cut += 1

@@ -155,7 +155,7 @@ async def test_the_record_has_the_shape_that_viewers_read():
         (1, "bad_call", [], []),
     ]
     first, second = record["turns"][:2]
-    assert set(record["calls"][0]) == set(Call.__annotations__)
+    assert set(record["calls"][0]) == set(Call.__annotations__) - {"traceback"}
     assert set(first) <= set(Turn.__annotations__)
     assert (
         first["started_at"] <= first["ended_at"] <= record["calls"][0]["started_at"] <= second["started_at"]

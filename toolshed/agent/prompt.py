@@ -12,11 +12,13 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from toolshed._util.settings import parse_settings
-from toolshed.agent import hermes
+from toolshed.agent import cells, hermes
 from toolshed.agent.limits import Limits
 from toolshed.agent.messages import Message
 from toolshed.agent.providers.base import Provider
+from toolshed.agent.providers.reading import read_turn
 from toolshed.prompts import SYSTEM_PROMPT
+from toolshed.prompts.cells import CELLS_SYSTEM_PROMPT
 from toolshed.prompts.variables import variable_prompt_for
 from toolshed.sdk.spec import Schema
 
@@ -30,6 +32,8 @@ class PromptSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
     system_prompt: str | None = None
     #: Whether the instructions on `$variables` follow that text. They always follow Toolshed's own.
     explain_variables: bool = False
+    #: `calls`: the model calls functions, with JSON. `code`: it writes one cell of Python a turn.
+    interface: Literal["calls", "code"] = "calls"
     #: `hermes` shows schemas, calls and replies as text. `native` leaves them to the model's API.
     tool_calls: Literal["hermes", "native"] = "hermes"
     #: For `hermes`, the text about the tools, with `{tools}` where the schemas go.
@@ -59,6 +63,9 @@ class PromptSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
     def system_text(self, schemas: Sequence[Schema], own: str | None = None) -> str:
         """The system message, without the schemas, for a question whose row has the system text `own`."""
         text, explain = self.system_prompt, self.explain_variables
+        if self.uses_cells(schemas):  # code has variables of its own, and needs no word on `$name`
+            text = (own or SYSTEM_PROMPT) if text is None else text
+            return CELLS_SYSTEM_PROMPT if text == SYSTEM_PROMPT else text
         if text is None:
             text = own or SYSTEM_PROMPT
             explain = explain or text == SYSTEM_PROMPT
@@ -71,6 +78,37 @@ class PromptSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
         own = "\n\n".join(message.text for message in messages if message.role == "system")
         others = [message for message in messages if message.role != "system"]
         return [Message("system", text), *others] if (text := self.system_text(schemas, own)) else others
+
+    def uses_cells(self, schemas: Sequence[Schema]) -> bool:
+        """Whether the model writes cells. One that has no tools answers in text under either interface."""
+        return self.interface == "code" and bool(schemas)
+
+    def check_tools_suffice(self, schemas: Sequence[Schema]) -> None:
+        """Raise ConfigError if the interface needs a tool that these schemas lack."""
+        if self.uses_cells(schemas):
+            cells.check_offered(schemas)
+
+    def render(self, messages: Sequence[Message], schemas: Sequence[Schema]) -> list[hermes.ChatMessage]:
+        """A conversation as text and images for a chat template, with the tools in its system turn."""
+        if self.uses_cells(schemas):
+            return hermes.render(cells.as_shown(messages, schemas), [])
+        return hermes.render(messages, schemas, self.tools_prompt)
+
+    def render_replies(self, replies: Sequence[Message]) -> hermes.ChatMessage:
+        """The replies to one turn, as the user turn that `render` makes of them."""
+        return hermes.render(cells.as_shown(replies, []) if self.interface == "code" else replies, [])[0]
+
+    def read_turn(self, turn: Message, earlier: Sequence[Message], schemas: Sequence[Schema]) -> Message:
+        """A copy of a turn that the model wrote as text: cut at its end, and with its calls or cell read."""
+        if self.uses_cells(schemas):
+            return cells.read_turn(turn, earlier, self.stop)
+        return read_turn(turn, earlier, schemas, self.stop)
+
+    def cut(self, text: str, schemas: Sequence[Schema]) -> str:
+        """The part of a turn's text that `read_turn` keeps."""
+        if self.uses_cells(schemas):
+            return text[: cells.end_of_turn(text, self.stop)]
+        return hermes.cut_at_stop(text, self.stop, schemas)
 
 
 #: For talking with a person, where no training has fixed the limits and a later message may carry on.

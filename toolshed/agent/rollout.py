@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from toolshed._util.log_context import call_context
 from toolshed._util.redaction import redact_text
+from toolshed.agent import cells
 from toolshed.agent.limits import Limits
 from toolshed.agent.messages import Message, ToolCall, Usage
 from toolshed.agent.pictures import fit, fitted_size
 from toolshed.agent.prompt import PromptSpec
 from toolshed.agent.providers.base import ContextFull, Provider
-from toolshed.agent.providers.reading import read_turn
 from toolshed.agent.steps import Reporter
 from toolshed.agent.trajectory import StopReason, Trajectory
 from toolshed.agent_step_types import StepCallback
@@ -50,7 +51,7 @@ class Rollout:
     """One run of the loop. Even after an error, each call in `trajectory` has exactly one reply.
 
     `run` takes the turns from a provider. A trainer, which generates them itself, calls `start` and then
-    `step` until that returns None.
+    `step` until that returns None, and shows the model what `PromptSpec.render` makes of the messages.
 
     Args:
         episode: It answers the calls. Give it the images of `messages` too.
@@ -72,6 +73,8 @@ class Rollout:
         until: Callable[[], bool] | None = None,
     ) -> None:
         self.episode, self.prompt, self.schemas = episode, prompt, episode.schemas()
+        prompt.check_tools_suffice(self.schemas)
+        self._uses_cells = prompt.uses_cells(self.schemas)
         self.trajectory = Trajectory(list(messages), len(messages))
         self._report = Reporter(on_step)
         self._on_message = on_message
@@ -94,7 +97,7 @@ class Rollout:
             if trajectory.turns:
                 await self._report.synthesizing()
             try:
-                turn = await provider.complete(self._shown, self.schemas, **options)
+                turn = await self._ask(provider, options)
             except ContextFull:
                 if not trajectory.turns:
                     raise
@@ -104,6 +107,13 @@ class Rollout:
                 await self.step(turn)
         await self._report.complete(trajectory.response, stop)
         return trajectory
+
+    async def _ask(self, provider: Provider, options: dict[str, Any]) -> Message:
+        if not self._uses_cells:
+            return await provider.complete(self._shown, self.schemas, **options)
+        # The provider gets no stop strings, since it would also cut at one inside the cell.
+        turn = await provider.complete(cells.as_shown(self._shown, self.schemas), **options | {"stop": []})
+        return cells.read_turn(turn, self.trajectory.messages, options["stop"] or ())
 
     async def start(self) -> list[Message]:
         """The prompt as the model gets it. Raises ContextFull if its images are over the limit."""
@@ -129,7 +139,7 @@ class Rollout:
         if isinstance(turn, str):
             turn = Message("assistant", turn, [], self._turn_began_at, time.time(), usage=usage or Usage())
             turn.finish = "length" if cut_off else "stop"
-            turn = read_turn(turn, trajectory.messages, self.schemas, self.prompt.stop)
+            turn = self.prompt.read_turn(turn, trajectory.messages, self.schemas)
         self._report.iteration += 1
         is_last = self._report.iteration >= limits.max_turns
         self._on_message(turn)
@@ -140,7 +150,7 @@ class Rollout:
             stop = "max_tokens" if turn.finish == "length" else "refusal"
         elif not turn.tool_calls:
             stop = "answered"
-        elif is_last and not limits.run_last_calls:
+        elif is_last and not (limits.run_last_calls or self._uses_cells):  # a cell may hold the answer
             stop = "max_turns"
         first_reply = len(trajectory.messages) + 1
         await self._answer_calls(turn, _NOT_RUN.get(stop))
@@ -153,6 +163,8 @@ class Rollout:
         self.trajectory.stop_reason = self.trajectory.stop_reason or reason
 
     async def _stop_after_calls(self, is_last: bool) -> StopReason | None:
+        if self._uses_cells and cells.answer_in(self.trajectory.messages[-1].text):
+            return "answered"
         if self._until is not None and self._until():
             return "done"
         if is_last:
@@ -215,7 +227,11 @@ class Rollout:
 
     async def _reply(self, call: ToolCall, not_run: str | None) -> Message:
         ready = dataclasses.replace(call, problem=f"Not run: {not_run}.") if not_run else call
-        reply = await run_call(self.episode, ready, self.prompt.limits.max_reply_chars)
+        with call_context(call.name):  # a call that is not run has its number too, as in the record
+            reply = await run_call(self.episode, ready, None)
+        is_answer = self._uses_cells and cells.answer_in(reply.text)  # it is scored, so it stays whole
+        if not (is_answer or ready.problem):
+            reply.text = _clip(reply.text, self.prompt.limits.max_reply_chars)
         reply.call = call
         self._on_message(reply)
         return reply

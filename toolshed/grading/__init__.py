@@ -4,6 +4,6 @@ Evaluation, `toolshed score` and every trainer go through `Grader.grade`, so tha
 """
 
 from .functions import InvalidScore, ScorerFault
-from .grader import SCORERS_VERSION, Grader, record_input
+from .grader import SCORERS_VERSION, Grader, record_input, record_output
 
-__all__ = ["SCORERS_VERSION", "Grader", "InvalidScore", "ScorerFault", "record_input"]
+__all__ = ["SCORERS_VERSION", "Grader", "InvalidScore", "ScorerFault", "record_input", "record_output"]

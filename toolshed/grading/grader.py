@@ -10,6 +10,7 @@ from typing import Any
 from PIL.Image import Image
 
 from toolshed._util.files import plain
+from toolshed.agent.cells import answer_in, is_cell
 from toolshed.agent.pictures import fitted_size
 from toolshed.errors import ConfigError, unknown
 from toolshed.scoring import TASKS, Context, ScorerInput, Scores, ScoringSettings, final_answer, passed, score
@@ -61,6 +62,18 @@ def record_input(
     return asked | {key: value for key, value in optional.items() if value}
 
 
+def record_output(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The `response` that is scored, and the `answer` in it, from a record's turns and calls."""
+    turns, answered = [turn["text"] for turn in record["turns"]], record["stop_reason"] == "answered"
+    # In a turn with a cell, an answer's tags are only code. What the cell gave is in its reply.
+    cells = {call.get("turn"): call for call in record["calls"] if is_cell(call["name"], call.get("id", ""))}
+    said = ["" if number in cells else text for number, text in enumerate(turns)]
+    if answered and (last := cells.get(len(turns) - 1)):
+        said[-1] = answer_in(last["text"]) or ""
+    response = scored_response(said, answered)
+    return {"response": response, "answer": final_answer(response)}
+
+
 class Grader:
     """The scorers of one run. Making it imports users' functions and checks the judge's settings."""
 
@@ -102,9 +115,7 @@ class Grader:
         """
         asked = record["input"]
         asked["scoring"] = self.identity
-        turns = [turn["text"] for turn in record["turns"]]
-        response = scored_response(turns, record["stop_reason"] == "answered")
-        record["output"] = {"response": response, "answer": final_answer(response)}
+        record["output"] = record_output(record)
         variants = {"scores": variant} | ({"published_scores": "published"} if also_published else {})
         if asked["task"] in TASKS:
             found = await asyncio.to_thread(_built_in_scores, record, variants)

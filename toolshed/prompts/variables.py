@@ -20,6 +20,20 @@ as $result."""
 
 VARIABLE_HANDLING_PROMPT = f"{VARIABLE_HANDLING_BASE_PROMPT}\n{VARIABLE_HANDLING_CODE_EXECUTOR_PROMPT}"
 
+_PERSISTENT_CODE_PROMPT = """\
+- In code for the code executor, a variable goes by its plain name, with no dollar sign: \
+depth_map[segmentation_mask].mean(). What the code defines is still there in later code, but other tools \
+get only what it assigns to `result`, as $result."""
+
+#: The words by which the persistent code executor describes itself, and by which its schema is known.
+_KEEPS_VARIABLES = "last from call to call"
+
+
+def keeps_variables(schemas: Sequence[Schema]) -> bool:
+    """Whether these schemas offer a code executor with `persistent=true`."""
+    described = {schema["function"]["name"]: schema["function"].get("description", "") for schema in schemas}
+    return _KEEPS_VARIABLES in described.get("code_executor.exec", "")
+
 
 def get_variable_prompt(has_code_executor: bool = False) -> str:
     """The instructions on variables, with those for code if the model can run any."""
@@ -28,5 +42,7 @@ def get_variable_prompt(has_code_executor: bool = False) -> str:
 
 def variable_prompt_for(schemas: Sequence[Schema]) -> str:
     """The instructions that suit these OpenAI schemas; none if there are no tools."""
+    if keeps_variables(schemas):
+        return f"{VARIABLE_HANDLING_BASE_PROMPT}\n{_PERSISTENT_CODE_PROMPT}"
     names = [schema["function"]["name"] for schema in schemas]
     return get_variable_prompt(any(name.startswith("code_executor.") for name in names)) if names else ""

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from PIL.Image import Image
 
 from toolshed._util.event_loop import run_blocking
+from toolshed._util.log_context import call_context
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
 from toolshed.runtime.episode.arguments import check_names, image_index, parse_arguments, takes_image_index
 from toolshed.runtime.episode.images import Images
@@ -24,6 +25,8 @@ from toolshed.sdk.invoke import invoke
 from toolshed.sdk.names import spelled_like, underscored
 from toolshed.sdk.schema import describe
 from toolshed.sdk.spec import MethodSpec, Schema
+from toolshed.sdk.templates import fill
+from toolshed.sdk.wording import episode_wording, in_trained_order
 from toolshed.tool_result import CallInfo, Outcome, ToolResult
 
 
@@ -84,6 +87,7 @@ class Episode:
         self._local = {tool.get_name(): tool for tool in local_tools}
         self._specs = dict(toolkit.specs if toolkit else {})
         self._specs |= {name: describe(tool) for name, tool in self._local.items()}
+        self._wording = episode_wording(self._specs.values())
         self._images = Images(images or ())
         self._numbers_of = WeakKeyDictionary[ToolResult, int]()  # the calls behind results with variables
         self._open: list[OrderedCall] = []  # the calls that have started and not ended
@@ -148,7 +152,7 @@ class Episode:
         """The functions to show the model, with images by index."""
         offered = self._functions()
         every = [schema for _, spec in sorted(self._specs.items()) for schema in spec.openai_schemas(True)]
-        return [schema for schema in every if schema["function"]["name"] in offered]
+        return in_trained_order((s for s in every if s["function"]["name"] in offered), self._specs.values())
 
     def call(self, name: str, arguments: Any = None) -> ToolResult:
         """Answer one call of the model. `name` has a dot or `__`; `arguments` is a dict or JSON text.
@@ -160,6 +164,10 @@ class Episode:
 
     async def acall(self, name: str, arguments: Any = None) -> ToolResult:
         """`call` for asyncio."""
+        with call_context(name):
+            return await self._call(name, arguments)
+
+    async def _call(self, name: str, arguments: Any) -> ToolResult:
         if self._closed:
             raise ToolshedError("This episode is closed. Make its calls inside its `with` block.")
         started_at = time.time()
@@ -178,6 +186,8 @@ class Episode:
             except ToolFault as error:
                 result = ToolResult(text=str(error), outcome="fault")
             call.outcome = result.outcome
+            if result.outcome in ("bad_call", "tool_error"):
+                result.text = fill(self._wording.error, {"text": result.text})
             if result.outcome != "fault":
                 await self._keep(result, call, earlier)
         except asyncio.CancelledError:  # nobody gets its reply, so its variables must not replace others
@@ -239,7 +249,8 @@ class Episode:
         elif self.enable_variables:
             arguments = self.variables.resolve(arguments, call.number)
         if index is not None:
-            arguments["image"] = await self._images.argument(index, for_pool=tool not in self._local)
+            in_process = tool in self._local or getattr(self.toolkit, "in_process", False)
+            arguments["image"] = await self._images.argument(index, for_pool=not in_process)
         elif takes_image_index(method) and "image" in method.required:
             self._images.check_argument(arguments["image"])
         arguments |= verbatim | self._hidden_arguments(method, call)
@@ -309,11 +320,11 @@ class Episode:
             return
         if variables:
             self._numbers_of[result] = call.number
-        if images:
-            call.images = self._images.add_returned(result)
+        call.images = self._images.add_returned(result)
+        if images and self._wording.notes:
             result.text += f"\nReturned as image_index {', '.join(map(str, call.images))}."
         replaced = (self.variables.replaced_by(name, call.number) for name in variables)
-        if kept := ", ".join(f"${name}" for name in replaced if name):
+        if self._wording.notes and (kept := ", ".join(f"${name}" for name in replaced if name)):
             result.text += f"\nEarlier values remain as {kept}."
         limit = self.max_reply_chars
         if limit is not None and len(result.text) > limit:
