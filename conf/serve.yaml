@@ -1,5 +1,5 @@
 defaults:
-  - config
+  - toolshed_base
   - _self_
   - override tools: cpu
 
@@ -17,3 +17,6 @@ http_port: 0
 
 # An episode over HTTP that gets no request for this long is closed.
 episode_minutes: 15
+
+# The distinct input images of the open episodes over HTTP may take this much. Further episodes wait. null: 4.
+image_gb: null

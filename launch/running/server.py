@@ -31,7 +31,7 @@ def host(settings: Settings) -> None:
     from toolshed.runtime.cluster.connection import connect
     from toolshed.runtime.registry import look_up
     from toolshed.runtime.transport.gateway import GatewayServer
-    from toolshed.serving.http_server import EpisodeServer
+    from toolshed.serving.http_server import EpisodeServer, public_host
 
     name, node = settings["name"], socket.gethostname()
     record = ServerRecord(name)
@@ -49,7 +49,7 @@ def host(settings: Settings) -> None:
         _write_for_trainers(record, toolkit.episode().schemas(), http.url)
         stop = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
-        place = {"host": node if listen in ("0.0.0.0", "::") else listen, "port": gateway.port, "node": node}
+        place = {"host": public_host(listen), "port": gateway.port, "node": node}
         details = {"ray_address": connect(), "token_path": record.token_path, "version": SERVER_VERSION}
         write_json(record.connection_path, place | details | {"url": http.url})
         print(f"The server {name!r} is ready on {place['host']}:{gateway.port}.", flush=True)

@@ -20,7 +20,7 @@ from toolshed.images import attach_depth
 from toolshed.integration._problem import Problem
 from toolshed.integration._rollouts import Rollouts
 from toolshed.integration._sharing import shared
-from toolshed.serving import http_client, http_protocol
+from toolshed.serving import http_connection, http_protocol
 from toolshed.serving.http_client import RemoteToolkit
 from toolshed.serving.http_server import EpisodeServer
 from toolshed.values import safe as wire
@@ -30,7 +30,7 @@ TOKEN = "a token"
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(http_client, "RESEND_AFTER_S", (0,))
+    monkeypatch.setattr(http_connection, "RESEND_AFTER_S", (0,))
 
 
 @pytest.fixture(scope="module")

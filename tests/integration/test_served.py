@@ -52,7 +52,7 @@ async def test_both_files_of_a_named_server_lead_to_its_tools(tmp_path, monkeypa
         assert (folder / "http-token").stat().st_mode & 0o077 == 0
 
         episode = RemoteToolkit(f"http://127.0.0.1:{port}", token_file=folder / "http-token").episode()
-        next(episode._numbers)  # as if it had been opened, and had expired since
+        episode._opened = True  # as if it had been opened, and had expired since
         with pytest.raises(ToolFault, match="idle for 120 s"):
             await episode.acall("squarer.squares", {"count": 1})
     finally:

@@ -32,9 +32,9 @@ MAX_PIXELS = 64_000_000
 
 _HEADER = struct.Struct("<QQ")
 _DTYPE = re.compile(r"[<>|][biufc]\d{1,2}")
-_MODES = ("1", "L", "LA", "I", "I;16", "F", "RGB", "RGBA", "CMYK", "HSV", "YCbCr")
+MODES = ("1", "L", "LA", "I", "I;16", "F", "RGB", "RGBA", "CMYK", "HSV", "YCbCr")
 _DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
-IMAGE_INFO = ("camera", "depth", "focal_per_diagonal")
+IMAGE_INFO = ("camera", "depth", "focal_per_diagonal", "frame", "video")
 
 Buffer = bytes | bytearray | memoryview
 
@@ -45,16 +45,12 @@ class WireError(ValueError):
 
 def encode(value: Any, other: Callable[[Any], Any] | None = None) -> list[Buffer]:
     """A message, as chunks to send in order. `other` replaces values of a type that cannot cross."""
-    encoder = Encoder(other)
-    tree = json.dumps(encoder.tree(value, 0), separators=(",", ":")).encode()
-    size = sum(map(len, encoder.buffers))
-    _check_sizes(len(tree), size)
-    return [_HEADER.pack(len(tree), size) + tree, *encoder.buffers]
+    return Encoder(other).message(value)
 
 
-def decode(tree: Buffer, data: Buffer) -> Any:
+def decode(tree: Buffer, data: Buffer, decoder: type[Decoder] | None = None) -> Any:
     try:
-        return Decoder(memoryview(data)).value(json.loads(bytes(tree)), 0)
+        return (decoder or Decoder)(memoryview(data)).value(json.loads(bytes(tree)), 0)
     except (WireError, MemoryError):
         raise
     except Exception as error:  # whatever the sender made NumPy, Pillow or json say
@@ -66,7 +62,7 @@ def dumps(value: Any) -> bytes:
     return b"".join(encode(value))
 
 
-def loads(message: bytes) -> Any:
+def loads(message: Buffer, decoder: type[Decoder] | None = None) -> Any:
     if (
         len(message) < _HEADER.size
         or sum(sizes := _HEADER.unpack_from(message)) != len(message) - _HEADER.size
@@ -74,7 +70,7 @@ def loads(message: bytes) -> Any:
         raise WireError("The message's length is not what its header says.")
     _check_sizes(*sizes)
     rest = memoryview(message)[_HEADER.size :]
-    return decode(rest[: sizes[0]], rest[sizes[0] :])
+    return decode(rest[: sizes[0]], rest[sizes[0] :], decoder)
 
 
 def send(channel: socket.socket, chunks: list[Buffer]) -> None:
@@ -112,6 +108,11 @@ class Reader:
         self._filled, self._tree_size = 0, tree_size
 
 
+def image_info(info: Mapping[Any, Any]) -> list[Any]:
+    """What crosses with an image. Unless it is a video's frame, older readers understand it too."""
+    return [info.get(key) for key in (IMAGE_INFO if "frame" in info else IMAGE_INFO[:3])]
+
+
 def _check_sizes(tree: int, data: int) -> None:
     if tree > MAX_TREE:
         raise WireError(f"Text, numbers and lists are limited to {MAX_TREE // MB} MB; use a NumPy array.")
@@ -142,6 +143,12 @@ class Encoder(_Walk):
         self._other = other
         self._nodes = 0
 
+    def message(self, value: Any) -> list[Buffer]:
+        tree = json.dumps(self.tree(value, 0), separators=(",", ":")).encode()
+        size = sum(map(len, self.buffers))
+        _check_sizes(len(tree), size)
+        return [_HEADER.pack(len(tree), size) + tree, *self.buffers]
+
     def tree(self, value: Any, depth: int) -> Any:
         self._nodes += 1
         _check_sizes(2 * self._nodes, 0)  # shared references can make a small value a vast tree
@@ -170,11 +177,10 @@ class Encoder(_Walk):
             self.buffers.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
             return "array" if isinstance(value, np.ndarray) else "scalar", [value.dtype.str, *value.shape]
         if isinstance(value, Image.Image):
-            if value.mode not in _MODES:
+            if value.mode not in MODES:
                 value = value.convert("RGBA" if value.has_transparency_data else "RGB")
             self.buffers.append(value.tobytes())
-            info = [value.info.get(key) for key in IMAGE_INFO]
-            return "image", [value.mode, *value.size, len(self.buffers[-1]), *info]
+            return "image", [value.mode, *value.size, len(self.buffers[-1]), *image_info(value.info)]
         if isinstance(value, bytes | bytearray):
             self.buffers.append(value)
             return "bytes", [len(value)]
@@ -223,6 +229,9 @@ class Decoder(_Walk):
         ((kind, parts),) = tree.items()
         return kind, parts
 
+    def image(self, mode: str, size: tuple[int, int], pixels: Any) -> Any:
+        return Image.frombytes(mode, size, pixels)
+
     def _build(self, kind: str, parts: list[Any]) -> Any:
         match kind:
             case "list" | "tuple":
@@ -265,13 +274,13 @@ class Decoder(_Walk):
         flat = np.frombuffer(self._take(math.prod(shape) * np.dtype(dtype).itemsize), dtype)
         return np.require(flat.reshape(shape), requirements=["ALIGNED", "WRITEABLE"])
 
-    def _image(self, mode: str, width: int, height: int, size: int, *info: Any, depth: int) -> Image.Image:
-        _expect(mode in _MODES and type(width) is type(height) is int, "That is no image.")
+    def _image(self, mode: str, width: int, height: int, size: int, *info: Any, depth: int) -> Any:
+        _expect(mode in MODES and type(width) is type(height) is int, "That is no image.")
         _expect(0 < width * height <= MAX_PIXELS, f"An image must have 1 to {MAX_PIXELS:,} pixels.")
         _expect(width * height <= 8 * size, "The image has more pixels than were sent.")
-        pixels: Any = self._take(size)
-        image = Image.frombytes(mode, (width, height), pixels)
-        for key, kind, tree in zip(IMAGE_INFO, (Camera, np.ndarray, float), info, strict=True):
+        image = self.image(mode, (width, height), self._take(size))
+        kinds = (Camera, np.ndarray, float, tuple, np.ndarray)
+        for key, kind, tree in zip(IMAGE_INFO, kinds, info, strict=False):  # older senders know fewer keys
             if isinstance(value := self.value(tree, depth), kind):
                 image.info[key] = value
         return image
