@@ -26,7 +26,7 @@ geometry, and [writing-tools.md](writing-tools.md) the options that every tool t
 - 3D points are metres in the camera's frame: x right, y down, z forward.
 - A model gives `image` as `image_index`, and an array as the `$name` of a variable.
 - A pure function may be merged, cached and retried.
-- Template fields are what a [reply template](models.md#wording) may use besides the arguments.
+- Template fields are what a [reply template](wording.md) may use besides the arguments.
 """
 PICTURES = {"grasp_generator": "![A planned grasp of a mug in a simulated scene](images/grasp.png)"}
 
