@@ -18,7 +18,12 @@ recipe:
   limits: {max_turns: 4, max_calls_per_turn: 2}
   concurrency: 64
   keep: {calls: 1}
-  student: {_target_: toolshed.agent.providers.local.LocalProvider, name: local, max_tokens: 24, batch_size: 64}
+  student:
+    _target_: toolshed.agent.providers.local.LocalProvider
+    name: local
+    max_tokens: 24
+    batch_size: 64
+    gpus: 0
 
   model:
     _target_: toolshed.pipelines.dirl.tiny.make_model

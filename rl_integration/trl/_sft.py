@@ -8,17 +8,24 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
+from toolshed._util.files import plain
+from toolshed._util.host.cuda import cuda_problem
+from toolshed._util.settings import parse_settings
 from toolshed.agent import Message, hermes
 from toolshed.agent.messages import IMAGE_MARK
 from toolshed.datasets.sharegpt import Example, read_sharegpt
 from toolshed.errors import ConfigError, require
 from toolshed.images import load_image
 
-from ._training import check, configure, load, train
+from ._processes import is_one_of_several, run_in_processes, split_batch
+from ._training import ON_THE_CPU, base_processor, check, configure, load, train
 
 log = logging.getLogger(__name__)
 
 IGNORED = -100
+_BATCH_SETTINGS = ("per_device_train_batch_size", "gradient_accumulation_steps")
 
 
 def train_sft(
@@ -30,6 +37,8 @@ def train_sft(
     settings: Mapping[str, Any] | None = None,
     freeze: Collection[str] = ("vision", "projector"),
     processor_options: Mapping[str, Any] | None = None,
+    gpus: int = 0,
+    processes: int | None = None,
 ) -> Path:
     """Train on the assistant's turns, or go on from the newest checkpoint in `out`.
 
@@ -39,27 +48,68 @@ def train_sft(
         out: Gets `model/`, which is returned, `checkpoints/` and `metrics.jsonl`.
         settings: Fields of TRL's `SFTConfig`. A dialogue over `max_length` loses its last exchanges.
         freeze: Any of `vision` and `projector`.
-        processor_options: Such as `max_pixels`.
+        processor_options: Such as `max_pixels`. They hold in training only, and are not saved.
+        gpus: The cards to train on, with a process for each. With 0 it takes a card if there is one.
+        processes: Their number, for training on the CPU. However many there are, they share the batch
+            that `settings` gives one process.
     """
     out, dialogues = Path(out), read_sharegpt(Path(data))
+    settings = plain(settings or {})
+    if not is_one_of_several():
+        shares = check_train_sft(settings, freeze, gpus, processes)
+        if not settings.get("use_cpu"):
+            _require_cards(gpus)
+        if shares:
+            same = {"model": str(model), "data": data, "out": out, "seed": seed, "freeze": list(freeze)}
+            own = {"settings": settings | shares, "processor_options": plain(processor_options)}
+            run_in_processes(processes or gpus, train_sft, same | own)
+            return out / "model"
     unprepared = {"skip_prepare_dataset": True}
     config = configure("SFTConfig", settings, out, seed, max_length=8192, dataset_kwargs=unprepared)
     loaded = load(model, config, freeze, processor_options)
+    saved = base_processor(loaded.model_id)
     trainer = require("trl", "trl").SFTTrainer(
         loaded.model,
         args=config,
         data_collator=Collator(loaded.processor, dialogues, config.max_length),
         train_dataset=require("datasets", "trl").Dataset.from_dict({"number": range(len(dialogues))}),
-        processing_class=loaded.processor,
+        processing_class=saved,
     )
-    return train(trainer, loaded.processor, out)
+    return train(trainer, saved, out)
 
 
 def check_train_sft(
-    settings: Mapping[str, Any] | None = None, freeze: Collection[str] = (), **_: Any
-) -> None:
-    """What `toolshed dirl` asks before its first stage."""
+    settings: Mapping[str, Any] | None = None,
+    freeze: Collection[str] = (),
+    gpus: int = 0,
+    processes: int | None = None,
+    **_: Any,
+) -> dict[str, int]:
+    """What `toolshed dirl` asks before its first stage. Gives each process's batch, if there are several."""
     check("SFTConfig", settings, freeze)
+    usual = {name: getattr(require("trl", "trl").SFTConfig, name) for name in _BATCH_SETTINGS}
+    given = {name: value for name, value in (settings or {}).items() if name in usual}
+    batch = parse_settings(_Batch, usual | given | {"gpus": gpus, "processes": processes}, "train_sft")
+    if gpus and processes not in (None, gpus):
+        raise ConfigError(f"SFT runs one process for each of its {gpus} GPUs. Leave out `processes`.")
+    if (count := processes or gpus) <= 1:
+        return {}
+    return split_batch(batch.per_device_train_batch_size, batch.gradient_accumulation_steps, count)
+
+
+class _Batch(pydantic.BaseModel, strict=True):
+    per_device_train_batch_size: pydantic.PositiveInt
+    gradient_accumulation_steps: pydantic.PositiveInt
+    gpus: pydantic.NonNegativeInt
+    processes: pydantic.PositiveInt | None
+
+
+def _require_cards(gpus: int) -> None:
+    torch = require("torch", "trl")
+    if gpus and (problem := cuda_problem(torch)):
+        raise ConfigError(f"SFT is to run on {gpus} GPU(s), but {problem} {ON_THE_CPU}")
+    if gpus and gpus > torch.cuda.device_count():
+        raise ConfigError(f"SFT is to run on {gpus} GPUs, and {torch.cuda.device_count()} are visible here.")
 
 
 class Collator:

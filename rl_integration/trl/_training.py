@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import logging
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
@@ -12,12 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from toolshed._util.files import plain, read_json, replacing, to_json
+from toolshed._util.host.cuda import unusable_card
 from toolshed.errors import ConfigError, InputError, require, unknown
 from toolshed.tools._vision.models import Pretrained
 
 from ._internals import require_trl
 
+log = logging.getLogger(__name__)
+
 _OURS = ("output_dir", "seed", "remove_unused_columns")
+ON_THE_CPU = "To train on the CPU all the same, put use_cpu: true in the trainer's settings."
 _PARTS = ("vision", "projector")
 _PROJECTOR = re.compile(r"merger|projector|connector|mm_proj")
 _VISION = re.compile(r"visual|vision")
@@ -39,14 +44,21 @@ def configure(kind: str, settings: Mapping[str, Any] | None, out: Path, seed: in
     valid, given = check(kind, settings, ()), plain(settings or {})
     ours = dict(zip(_OURS, (str(out / "checkpoints"), seed, False), strict=True))
     defaults |= {"logging_steps": 1, "save_steps": 50, "save_total_limit": 2, "report_to": "none"}
-    if not require("torch", "trl").cuda.is_available():
+    torch = require("torch", "trl")
+    if not given.get("use_cpu") and (problem := unusable_card(torch)):
+        raise ConfigError(f"{problem} {ON_THE_CPU}")
+    if given.get("use_cpu") or not torch.cuda.is_available():
         recompute = next(k for k in ("activation_checkpointing", "gradient_checkpointing") if k in valid)
         defaults |= {"use_cpu": True, "bf16": False, recompute: False}
         defaults |= {"pad_to_multiple_of": None, "dataloader_pin_memory": False}
     try:
-        return getattr(require("trl", "trl"), kind)(**defaults | given | ours)
+        config = getattr(require("trl", "trl"), kind)(**defaults | given | ours)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"TRL refuses these settings of {kind}: {error}") from error
+    if config.n_gpu > 1:  # transformers would copy the model to every card, which TRL refuses
+        log.warning("This process trains on the first of the %d cards that it sees.", config.n_gpu)
+        config._n_gpu = 1  # as the trainer itself does for a model that is split over cards
+    return config
 
 
 def load(
@@ -67,8 +79,16 @@ def load(
     return loaded
 
 
+def base_processor(model: str) -> Any:
+    """The processor to save: the model's own, without the options that it was trained under.
+
+    A cap such as `max_pixels` would otherwise shrink the images of everyone who loads the result.
+    """
+    return require("transformers", "trl").AutoProcessor.from_pretrained(model)
+
+
 def train(trainer: Any, processor: Any, out: Path) -> Path:
-    """Train from the newest whole checkpoint, and return the folder of the final model."""
+    """Train from the newest whole checkpoint, and return the folder of the final model, with `processor`."""
     transformers = require("transformers", "trl")
 
     class Curves(transformers.TrainerCallback):  # type: ignore[misc, name-defined]
@@ -90,7 +110,7 @@ def train(trainer: Any, processor: Any, out: Path) -> Path:
         trainer.train(resume_from_checkpoint=_newest_checkpoint(Path(trainer.args.output_dir)))
     _write_curves(trainer, out)
     final, draft = out / "model", out / "model.draft"
-    trainer.processing_class = processor  # as it was loaded
+    trainer.processing_class = processor
     trainer.save_model(str(draft))
     if trainer.is_world_process_zero():
         shutil.rmtree(final, ignore_errors=True)

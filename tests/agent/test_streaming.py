@@ -12,7 +12,7 @@ from tests.agent.fake_apis import Say
 from tests.agent.fake_server import KEY, FakeModelServer
 from tests.agent.fake_tools import play
 from toolshed import ConfigError, ToolFault
-from toolshed._util.proxies import is_loopback, without_loopback_proxy
+from toolshed._util.host.proxies import is_loopback, without_loopback_proxy
 from toolshed.agent import Message, RequestRejected, Usage, create_provider
 from toolshed.agent.providers import ContextFull, QuotaSpent
 

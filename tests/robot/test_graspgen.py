@@ -10,6 +10,7 @@ import pytest
 from tests.robot.layouts import SMALL, from_above, standing
 from toolshed.errors import ConfigError, MissingExtra
 from toolshed.geometry import cloud_from_depth
+from toolshed.grasping.graspgen import FRANKA, REPOSITORY
 from toolshed.grasping.gripper import transform
 from toolshed.sim import Simulator
 from toolshed.sim.layout import Layout
@@ -91,6 +92,12 @@ def test_the_most_confident_grasp_that_passes_the_checks_wins(fake, config):
     tool.compute_grasp(*arguments, _seed=1)
     assert drawn == fake.calls[1][-1] != fake.calls[2][-1]
 
+    statuses, all_poses = [], fake.poses
+    for count in (5, 3, 1):
+        fake.poses, fake.scores = all_poses[:count], [0.9] * count
+        statuses.append(tool.compute_grasp(*arguments).facts["status"])
+    assert statuses == ["found", "collision", "approach"]
+
 
 def test_another_gripper_needs_its_sizes(fake, config):
     config.write_text("robotiq_2f_140")
@@ -103,3 +110,30 @@ def test_a_missing_model_is_an_error_and_not_the_other_planner(config):
         GraspGeneratorTool(str(config.with_name("absent.yml")))
     with pytest.raises(MissingExtra, match="toolshed env create grasp_generator"):
         GraspGeneratorTool(str(config))
+
+
+@pytest.fixture
+def hub(config, monkeypatch):
+    """A fake of the hub, with the layout of GraspGen's repository. Gives the files that were fetched."""
+    fetched, published = [], config.with_name("published.yml")
+    published.write_text("{eval: {checkpoint: gen.pth}, discriminator: {checkpoint: dis.pth}}")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name: fetched.append(name) or published)
+    return fetched
+
+
+@pytest.mark.parametrize("name", [FRANKA, "toolshed/tools/graspgen_franka_panda.yml", None])
+def test_the_franka_file_and_its_weights_are_fetched_for_a_worker_with_a_card(fake, hub, monkeypatch, name):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert not GraspGeneratorTool().version.startswith("published.yml") and not hub  # outside a worker
+    monkeypatch.setenv("TOOLSHED_ROUTER_NAME", "tools")
+    assert GraspGeneratorTool(name).version.startswith("published.yml")
+    assert hub == [(REPOSITORY, file) for file in (FRANKA, "checkpoints/gen.pth", "checkpoints/dis.pth")]
+    assert GraspGeneratorTool.models({"gripper_config": name, "backend": "graspgen"}) == [REPOSITORY]
+
+
+def test_a_worker_with_a_card_and_no_graspgen_does_not_fall_back(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("TOOLSHED_ROUTER_NAME", "tools")
+    with pytest.raises(MissingExtra, match="backend: antipodal"):
+        GraspGeneratorTool()
+    assert GraspGeneratorTool(backend="antipodal").models({"backend": "antipodal"}) == []

@@ -167,6 +167,7 @@ def test_molmo_gets_its_own_calls_and_padding(tiny, monkeypatch):
     replies = ['<points x1="10.0" y1="20.0" x2="50" y2="60" alt="mugs">mugs</points>', "There are none."]
 
     def process(images, text):
+        assert [each.shape for each in images] == [(*PHOTO.size[::-1], 3)]  # arrays have no EXIF tag to obey
         return {"input_ids": torch.tensor(tokenizer.encode(text)), "images": torch.zeros(3, 4, 5)}
 
     def generate_from_batch(batch, generation_config, tokenizer):
@@ -243,3 +244,16 @@ def test_roborefer_batches_what_its_own_code_prepares(monkeypatch, tmp_path):
     monkeypatch.setattr(roborefer, "pick_device", lambda: "cpu")
     with pytest.raises(ConfigError, match="num_gpus"):
         roborefer.RoboreferTool(str(tmp_path))
+
+
+@pytest.mark.parametrize(("precision", "bits"), [("int8", "load_in_8bit"), ("int4", "load_in_4bit")])
+def test_roborefer_is_quantized_by_a_config_and_needs_no_cuda_toolkit(monkeypatch, tmp_path, precision, bits):
+    """Its builder's own load_8bit and load_4bit end in a KeyError. Other keywords go to transformers."""
+    given = {}
+    llava = SimpleNamespace(load=lambda path, **options: given.update(options) or FakeRoborefer())
+    monkeypatch.setitem(sys.modules, "llava", llava)
+    monkeypatch.setattr(roborefer, "pick_device", lambda: "cuda")
+    monkeypatch.setattr(roborefer.os, "environ", {})
+    roborefer.RoboreferTool(str(tmp_path), precision, prompts={"one": "{name}", "all": "{name}"})
+    assert given.keys() == {"quantization_config"} and getattr(given["quantization_config"], bits)
+    assert roborefer.os.environ["DS_ACCELERATOR"] == "cpu"

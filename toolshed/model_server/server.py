@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from toolshed._util.proxies import without_loopback_proxy
+from toolshed._util.host.proxies import without_loopback_proxy
 from toolshed.errors import ConfigError, StartError, unknown
 
 from . import guard as guard_program

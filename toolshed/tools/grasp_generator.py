@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +11,14 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
+from toolshed._util.host.cuda import granted_cards
 from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, unknown
 from toolshed.geometry import Array
 from toolshed.geometry.cloud import camera_and_pixels
 from toolshed.grasping.antipodal import Antipodal
 from toolshed.grasping.candidates import REASONS, Backend
-from toolshed.grasping.graspgen import GraspGen
+from toolshed.grasping.graspgen import FRANKA, REPOSITORY, GraspGen, published_name
 from toolshed.grasping.gripper import KEY_POINTS, Gripper, transform
 from toolshed.grasping.picture import draw_gripper
 from toolshed.grasping.planner import Plan, Planner
@@ -28,7 +30,7 @@ from toolshed.tools._vision import checks
 MIN_POINTS = 20
 MAX_SAMPLES = 50_000
 _SAMPLES = {"antipodal": 2400, "graspgen": 200}
-_FACTS = ("confidence", "points", "kept", "total", "candidates", "survivors", "rejected", "reasons")
+_FACTS = ("confidence", "points", "kept", "total", "candidates", "survivors", "rejected", "reasons", "status")
 _ADVICE = {
     "too_wide": "The object may be too large for this gripper.",
     "slippery": "Check that the mask covers the whole object.",
@@ -50,8 +52,10 @@ class GraspGeneratorTool(BaseTool):
     """Plan how a parallel gripper can pick up an object without hitting anything.
 
     Args:
-        gripper_config: GraspGen's YAML file, with its checkpoints beside it.
-        backend: `antipodal` or `graspgen`. By default GraspGen if there is a `gripper_config`.
+        gripper_config: GraspGen's YAML file, with its checkpoints beside it. A name from its repository
+            on the hub, such as `checkpoints/graspgen_franka_panda.yml` (the default), is fetched.
+        backend: `antipodal` or `graspgen`. By default GraspGen if there is a `gripper_config` or the
+            worker has a GPU.
         approach: Where the gripper should head: `down` into the supporting surface, a direction
             [x, y, z] in the camera frame, or `any`.
         max_approach_degrees: How far from that direction it may head.
@@ -76,7 +80,8 @@ class GraspGeneratorTool(BaseTool):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        backend = backend or ("graspgen" if gripper_config else "antipodal")
+        has_gpu = "TOOLSHED_ROUTER_NAME" in os.environ and granted_cards()  # as a worker, and not a shell's
+        backend = backend or ("graspgen" if gripper_config or has_gpu else "antipodal")
         if backend not in _SAMPLES:
             raise ConfigError(unknown("grasp backend", backend, _SAMPLES))
         samples = _SAMPLES[backend] if samples is None else samples
@@ -87,12 +92,17 @@ class GraspGeneratorTool(BaseTool):
         source: Backend
         if backend == "antipodal":
             source = Antipodal(hand, samples, direction, min(angle, math.radians(100)))
-        elif gripper_config:
-            source = model = GraspGen(gripper_config, samples, has_gripper_sizes=bool(gripper))
-            self.version = model.version
         else:
-            raise ConfigError("The graspgen back end needs gripper_config, the path of its YAML file.")
+            source = model = GraspGen(gripper_config or FRANKA, samples, has_gripper_sizes=bool(gripper))
+            self.version = model.version
         self._planner, self._seed = Planner(source, hand, direction, angle, clearance, widen_mask), seed
+
+    @classmethod
+    def models(cls, args: Mapping[str, Any]) -> list[str]:
+        """The hub ids that a tool with these arguments downloads."""
+        config = args.get("gripper_config")
+        uses_graspgen = (args.get("backend") or ("graspgen" if config else "antipodal")) == "graspgen"
+        return [REPOSITORY] if uses_graspgen and published_name(config or FRANKA) else []
 
     def get_name(self) -> str:
         return "grasp_generator"
@@ -143,7 +153,7 @@ class GraspGeneratorTool(BaseTool):
                 {"grasp_pose": None, "grasp_confidence": 0.0, "projected_axes_px": None} | tally,
                 text=f"No collision-free grasps found. {counts} {_advice(plan)}",
                 outcome="no_result",
-                facts=facts | {"confidence": 0.0, "points": []},
+                facts=facts | {"confidence": 0.0, "points": [], "status": _why_none(plan)},
             )
 
         pixels = camera_and_pixels(scene)[0].project(transform(plan.pose, KEY_POINTS))
@@ -165,8 +175,13 @@ class GraspGeneratorTool(BaseTool):
             if self.no_output_image
             else draw_gripper(image, scene, self._planner.gripper, plan.pose),
             variables={"grasp_pose": pose},
-            facts=facts | {"confidence": plan.confidence, "points": points.tolist()},
+            facts=facts | {"confidence": plan.confidence, "points": points.tolist(), "status": "found"},
         )
+
+
+def _why_none(plan: Plan) -> str:
+    """`approach` if every candidate that reached the filter on directions failed it, else `collision`."""
+    return "approach" if [*plan.rejected][-1:] == ["approach"] else "collision"
 
 
 def _advice(plan: Plan) -> str:

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import importlib
 import io
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +22,15 @@ from toolshed.tools.point_formats import Point
 DEFAULT_MODEL = "Zhoues/RoboRefer-8B-SFT"
 
 _JPEG_QUALITY = 95  # the original Toolshed's, whose points the paper's checkpoint learned from
-_QUANTIZED = {"int8": "load_8bit", "8bit": "load_8bit", "int4": "load_4bit", "4bit": "load_4bit"}
+#: The fields of transformers' BitsAndBytesConfig, as RoboRefer's own builder chooses them.
+_INT8 = {"load_in_8bit": True}
+_INT4 = {
+    "load_in_4bit": True,
+    "bnb_4bit_compute_dtype": "float16",
+    "bnb_4bit_use_double_quant": True,
+    "bnb_4bit_quant_type": "nf4",
+}
+_QUANTIZED: dict[str | None, Mapping[str, Any]] = {"int8": _INT8, "8bit": _INT8, "int4": _INT4, "4bit": _INT4}
 
 
 class _Prepared(Exception):
@@ -74,15 +83,20 @@ class RoboreferTool(PromptedPointer):
             kind = "auto" if precision in _QUANTIZED else dtype_name(precision)
         except ConfigError:
             raise ConfigError(
-                unknown("precision", precision, ["fp16", "bf16", "fp32", *_QUANTIZED])
+                unknown("precision", precision, ["fp16", "bf16", "fp32", *map(str, _QUANTIZED)])
             ) from None
+        # llava imports deepspeed and never calls it. Set up for CUDA, that import would look for nvcc.
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
         llava = importlib.import_module("llava")
         if self._prompts.keys() != {"one", "all"}:
             self._prompts = _trained_prompts(Path(str(llava.__file__)).parents[1]) | self._prompts
         if pick_device() == "cpu":
             raise ConfigError("RoboRefer's code runs on CUDA only. Set resources.num_gpus for roborefer.")
         self._torch: Any = require("torch", "vision")
-        loading = {_QUANTIZED[precision]: True} if precision in _QUANTIZED else {}
+        loading = {}
+        if precision in _QUANTIZED:  # the builder's own load_8bit and load_4bit raise a KeyError
+            bits = require("transformers", "vision").BitsAndBytesConfig(**_QUANTIZED[precision])
+            loading["quantization_config"] = bits
         self._model = llava.load(model_folder(model_path), **loading)
         if kind != "auto":  # it always loads as float16
             self._model.to(getattr(self._torch, kind))

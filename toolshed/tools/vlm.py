@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from toolshed._util.operational import Operational
 from toolshed.errors import ConfigError, require, unknown
 from toolshed.sdk.base import tool_method
@@ -127,7 +129,8 @@ class VLMTool(PromptedPointer):
 
     def _ask_molmo(self, questions: list[Question]) -> list[Answer]:
         net, tokenizer = self._net, self._net.processor.tokenizer
-        rows = [net.processor.process(images=[image], text=text) for image, text in questions]
+        # Given a PIL image, Molmo's processor would turn it by its EXIF tag, and so point in another frame.
+        rows = [net.processor.process(images=[np.asarray(image)], text=text) for image, text in questions]
         pad = net.torch.nn.utils.rnn.pad_sequence  # Molmo reads -1 on the right as padding
         batch = {key: pad([row[key] for row in rows], batch_first=True, padding_value=-1) for key in rows[0]}
         end = tokenizer.eos_token_id

@@ -25,7 +25,7 @@ from typing import IO, Any, Self, cast
 import psutil
 
 from toolshed._util.files import plain, write_json
-from toolshed._util.proxies import without_loopback_proxy
+from toolshed._util.host.proxies import without_loopback_proxy
 from toolshed.records import RunFolder, redact
 from toolshed.tracing.settings import TracingSettings
 

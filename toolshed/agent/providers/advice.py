@@ -23,6 +23,7 @@ _TOO_LONG = _pattern(
     r"context[_ ](length|window|size|limit)",
     r"(prompt|input) is too long",
     r"maximum (model|allowed) length",  # vLLM's and SGLang's
+    r"prompt exceeds the KV memory budget",  # SGLang's
 )
 _TOO_MANY_PIXELS = _pattern(
     r"image(_| is | was | file | size )?too[_ ]large",

@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 from PIL.Image import Image
 
 from toolshed._util.coroutines import on_network_loop, run_sync
+from toolshed._util.host.proxies import is_loopback
 from toolshed._util.operational import Operational
-from toolshed._util.proxies import is_loopback
 from toolshed._util.redaction import REDACTED, is_secret, redact_text
 from toolshed.agent.messages import Message, ToolCall
 from toolshed.agent.pictures import ImageFormat, fit, to_base64

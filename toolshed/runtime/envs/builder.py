@@ -7,6 +7,7 @@ import importlib.metadata
 import logging
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -30,6 +31,9 @@ WORKER_PACKAGES = (
     "scipy",
     "xxhash",
 )
+_WORKER_IMPORTS = (
+    "import docstring_parser, numpy, PIL.Image, psutil, pydantic, ray, scipy.spatial, xxhash, yaml"
+)
 _BUILT = ".toolshed-built"
 
 
@@ -40,6 +44,12 @@ def conda_program() -> str | None:
 
 def is_built(prefix: Path) -> bool:
     return (prefix / _BUILT).exists()
+
+
+def import_test(recipe: EnvRecipe) -> str | None:
+    """A recipe's last command, if that only imports. It can be run again, in any environment."""
+    last = recipe.commands[-1] if recipe.commands else ""
+    return last if re.match(r"""(\w+=\S+ )*python -c ['"](import|from) """, last) else None
 
 
 def build(prefix: Path, recipe: EnvRecipe, conda: bool = False) -> Path:
@@ -83,6 +93,8 @@ def build(prefix: Path, recipe: EnvRecipe, conda: bool = False) -> Path:
         run([str(python), "-m", "pip", "install", "--no-input", *ours, *theirs])
         for command in recipe.commands:
             run(["bash", "-ec", command], cwd=prefix)
+        # A recipe's commands may have replaced what the workers themselves need.
+        run([str(python), "-I", "-c", _WORKER_IMPORTS])
         (prefix / _BUILT).write_text(stamp)
     return python
 

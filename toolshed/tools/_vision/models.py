@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from toolshed._util.fingerprints import weights_fingerprint
+from toolshed._util.host.cuda import cuda_problem, driver_version, unusable_card
 from toolshed.errors import ConfigError, StartError, require, unknown
 
 Item = TypeVar("Item")
@@ -35,6 +36,7 @@ _ALTERNATIVES = {
     "facebook/sam2.1-hiera-tiny": "tools.sam2.args.model_id=facebook/sam2.1-hiera-small",
     "allenai/Molmo-7B-D-0924": _OTHER_POINTER,
     "Zhoues/RoboRefer-8B-SFT": _OTHER_POINTER,
+    "adithyamurali/GraspGenModels": "tools.grasp_generator.args.backend=antipodal, which needs no weights",
 }
 _UNUSED_SHARE = 0.02  # good checkpoints may leave out a few weights that never run
 _DTYPES = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
@@ -50,15 +52,27 @@ def dtype_name(dtype: object) -> str:
 
 
 def pick_device(device: str | None = None) -> str:
-    """CUDA if this process has been granted a GPU, else the CPU, unless a device is named."""
+    """CUDA if this process has been granted a GPU, else the CPU, unless a device is named.
+
+    Raises ConfigError if PyTorch cannot use a GPU that was granted or named.
+    """
     # PyTorch reads this before its first tensor. Huge pages spare a model on the CPU most of its page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    granted = require("torch", "vision").cuda.is_available()
-    if device in (None, "auto"):
-        return "cuda" if granted else "cpu"
-    if str(device).startswith("cuda") and not granted:
-        raise ConfigError(f"device is {device!r}, but this worker has no GPU. Set resources.num_gpus.")
-    return str(device)
+    torch = require("torch", "vision")
+    if device not in (None, "auto") and not str(device).startswith("cuda"):
+        return str(device)
+    if torch.cuda.is_available():
+        return "cuda" if device in (None, "auto") else str(device)
+    if problem := unusable_card(torch):
+        raise ConfigError(f"{problem} To run on the CPU all the same, set device: cpu.")
+    # A machine's cards are open to a process that has been told nothing about them.
+    idle_card = "CUDA_VISIBLE_DEVICES" not in os.environ and driver_version()
+    if device not in (None, "auto"):
+        cause = cuda_problem(torch) if idle_card else "this worker has no GPU. Set resources.num_gpus."
+        raise ConfigError(f"device is {device!r}, but {cause}")
+    if idle_card:
+        log.warning("Running on the CPU. %s", cuda_problem(torch))
+    return "cpu"
 
 
 def hub_ids(*model_ids: str | None) -> list[str]:

@@ -1,0 +1,23 @@
+# The tools of the original Toolshed's configs/vision_minimal.json. Two GPUs.
+defaults:
+  - _self_
+  - recipes/molmo@vlm.env_recipe
+  - recipes/transformers@sam2.env_recipe
+  - recipes/transformers@depth_estimator.env_recipe
+
+vlm:
+  timeout: 600
+  resources: {num_gpus: 1}
+  gpu_memory_gb: 20
+  args: {model_name: allenai/Molmo-7B-D-0924, dtype: float16}
+sam2:
+  timeout: 600
+  resources: {num_gpus: 0.3}
+  gpu_memory_gb: 3
+  args: {model_id: facebook/sam2.1-hiera-small}
+depth_estimator:
+  timeout: 600
+  resources: {num_gpus: 0.3}
+  gpu_memory_gb: 13
+  args: {model_id: apple/DepthPro-hf}
+  max_batch_size: 1

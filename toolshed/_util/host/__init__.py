@@ -1,0 +1,1 @@
+"""What this machine offers a process: its cards and its proxies."""
