@@ -46,7 +46,7 @@ def test_a_transport_is_one_class_with_one_method(toolkit):
     assert client.fake.total(cloud.handle("cloud")).value == 900_000
     assert client.fake.total(np.ones(300_000)).value == 300_000
     assert client.get_tool_status()["fake"]["outcomes"]["ok"] == 3
-    assert set(methods) == {"exchange_remote", "status"}
+    assert set(methods) - {"heartbeat"} == {"exchange_remote", "status"}
 
 
 def test_messages_arrive_with_their_fields_named():
@@ -54,7 +54,7 @@ def test_messages_arrive_with_their_fields_named():
         return unflatten(type(message), item_kind, pickle.loads(pickle.dumps(flatten(message))))
 
     call = Call(7, "add", "key", {"a": (b"1", ())}, 1, None, None)
-    request = sent(ExchangeRequest([call], "session", True, [3], False), Call)
+    request = sent(ExchangeRequest([call], "mailbox", True, [3], False), Call)
     assert (request.calls[0].method, request.calls, request.cancelled) == ("add", [call], [3])
     response = sent(RunResponse([Answer("ok", b"", (Blob("k", 0, 9),))], 0.5), Answer)
     assert (response.answers[0].blobs[0].size, response.seconds) == (9, 0.5)

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import functools
 import pickle
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from PIL.Image import Image
 
-from toolshed.errors import BadCall, ConfigError, StartError, ToolFault, unknown
+from toolshed._compat.router import resolved, router_of
+from toolshed._compat.values import ExportedSchema
+from toolshed._util.event_loop import run_blocking, spawn, submit
+from toolshed.errors import BadCall, ConfigError, ToolFault, unknown
 from toolshed.runtime.config import NAMESPACE, ROUTER_NAME
-from toolshed.runtime.discovery import locate
+from toolshed.runtime.directory import Directory, Tools
 from toolshed.runtime.episode.episode import Episode
+from toolshed.runtime.episode_link import EpisodeLink, EpisodeToken
 from toolshed.runtime.pool_client import PoolClient
 from toolshed.runtime.request import Request
-from toolshed.runtime.transport.base import Transport
-from toolshed.runtime.transport.messages import BATCH, PRIORITIES, Broken, Loaded
+from toolshed.runtime.transport.messages import BATCH, PRIORITIES
 from toolshed.sdk.schema import describe_class
-from toolshed.sdk.spec import Schema, ToolSpec, schema_hash
+from toolshed.sdk.spec import SESSION, MethodSpec, Schema, ToolSpec, schema_hash
+from toolshed.sdk.wording import in_trained_order
 from toolshed.tool_manifest import get_tool_class, list_available_tools
 from toolshed.tool_result import ToolResult
 from toolshed.values.trusted import LARGE, decode
 
 _CODE_EXECUTOR = "code_executor"
+_EPISODE_TOKEN = "_episode_token"  # the hidden parameter of a method that calls other tools
 
 
 class ToolkitClient:
@@ -36,25 +43,21 @@ class ToolkitClient:
         self.router_name = router_name
         self.namespace = namespace
         self._priority = BATCH
-        listing, pools = locate(router_name, namespace, may_join=True)
-        self._configs = listing.configs
-        self._loaded = {key: _described(key, pools.get(key)) for key in listing.pools}
-        self._pools = {
-            key: PoolClient(key, pool, functools.partial(_find_pool, router_name, namespace, key))
-            for key, pool in pools.items()
-        }
-        self._keys = {each.spec.name: key for key, each in self._loaded.items()} | {key: key for key in pools}
+        self._directory = Directory(router_name, namespace)
+        self._link: EpisodeLink | None = None
 
-    @functools.cached_property
+    @property
     def specs(self) -> dict[str, ToolSpec]:
         """Each tool's description, by the name that models call it. Programs can always use its key."""
-        for key, each in self._loaded.items():
-            if (other := self._keys[each.spec.name]) != key:
-                raise ConfigError(
-                    f"A model cannot tell {key!r} from {other!r}: both go by {each.spec.name!r}. Keep one of "
-                    "them, or put them in separate toolkits."
-                )
-        return {each.spec.name: each.spec for each in self._loaded.values()}
+        return self._tools.specs
+
+    @property
+    def _tools(self) -> Tools:
+        return (self._link or self._directory).tools
+
+    @property
+    def _pools(self) -> dict[str, PoolClient]:
+        return self._tools.pools
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ToolkitClient, (self.router_name, self.namespace), {"_priority": self._priority}
@@ -68,15 +71,22 @@ class ToolkitClient:
             raise _UnknownTool(error) from None
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._keys]
+        return [*super().__dir__(), *self._tools.keys]
 
     def call_tool(self, tool_name: str, method_name: str, /, *args: Any, **kwargs: Any) -> ToolResult:
         """Call a tool and wait. Every failure is a result with `is_error`, except an unknown tool."""
+        keys = self._unannounced(tool_name, method_name)
+        if keys and self._link and (fault := run_blocking(self._link.announce(keys, self._priority))):
+            return fault
         request = self._request(tool_name, method_name, args, kwargs)
         return self._pool(tool_name).call(request) if isinstance(request, Request) else request
 
     async def acall_tool(self, tool_name: str, method_name: str, /, *args: Any, **kwargs: Any) -> ToolResult:
         """`call_tool` for asyncio. Cancelling it frees the call's place in the queue."""
+        if self._link and (keys := self._unannounced(tool_name, method_name)):
+            announcing = submit(self._link.announce(keys, self._priority))
+            if fault := await asyncio.wrap_future(announcing):
+                return fault
         if any(map(_is_slow_to_pack, (*args, *kwargs.values()))):
             request = await asyncio.to_thread(self._request, tool_name, method_name, args, kwargs)
         else:
@@ -91,22 +101,54 @@ class ToolkitClient:
         """This client with calls that are `interactive`, and go first, or `batch`, the default."""
         if priority not in PRIORITIES:
             raise ConfigError(unknown("priority", priority, PRIORITIES))
-        client = ToolkitClient.__new__(ToolkitClient)
-        vars(client).update(vars(self), _priority=PRIORITIES[priority], _keeps_alive=self)
+        return self._copy(_priority=PRIORITIES[priority])
+
+    def for_episode(self, context: Mapping[str, Any] | None = None) -> ToolkitClient:
+        """This client for the calls of one episode, as `Episode` uses it.
+
+        Its calls share a session in each tool that has sessions, opened with `context`. It keeps to the
+        tools as they are now, if the toolkit is updated. Collecting it abandons the episode.
+        """
+        link = EpisodeLink(self._directory.tools, {} if context is None else context)
+        self._directory.episodes[link.id] = link
+        client = self._copy(_link=link)
+        weakref.finalize(client, _abandon, self._directory, link).atexit = False
         return client
+
+    def join_episode(self, token: EpisodeToken | None) -> ToolkitClient:
+        """This client for calls within another process's episode, from a tool's `_episode_token`."""
+        return self if token is None else self._copy(_link=EpisodeLink(self._directory.tools, {}, token))
+
+    def end_episode(self) -> dict[str, Any]:
+        """Close the episode's sessions, and give what each `close_session` returned, by tool.
+
+        Raises:
+            ToolFault: `close_session` failed, or its session was lost.
+        """
+        return run_blocking(_end(self._directory, self._link)) if self._link else {}
+
+    async def aend_episode(self) -> dict[str, Any]:
+        """`end_episode` for asyncio."""
+        return await asyncio.wrap_future(submit(_end(self._directory, self._link))) if self._link else {}
+
+    def abandon_episode(self) -> None:
+        """Have the episode's sessions closed, without waiting for that."""
+        if self._link:
+            _abandon(self._directory, self._link)
 
     def get_available_tools(self) -> list[str]:
         """The tools' names in their schemas."""
-        return [each.spec.name for each in self._loaded.values()]
+        return [each.spec.name for each in self._tools.loaded.values()]
 
     def get_active_tools(self) -> list[str]:
         """The tools' keys in the tool set."""
-        return list(self._configs)
+        return list(self._tools.configs)
 
     def get_tool_status(self) -> dict[str, dict[str, Any]]:
         """Each pool's replicas, queue, timings, cache and outcomes."""
         return {
-            key: pool.transport.call_blocking("status") | {"tool_config": self._configs[key].model_dump()}
+            key: pool.transport.call_blocking("status")
+            | {"tool_config": self._tools.configs[key].model_dump()}
             for key, pool in self._pools.items()
         }
 
@@ -120,11 +162,11 @@ class ToolkitClient:
         return {
             key: {
                 "import_path": config.import_path,
-                "version": self._loaded[key].version,
+                "version": self._tools.loaded[key].version,
                 "args": config.args,
-                "fingerprints": dict(self._loaded[key].fingerprints),
+                "fingerprints": dict(self._tools.loaded[key].fingerprints),
             }
-            for key, config in copy.deepcopy(self._configs).items()
+            for key, config in copy.deepcopy(self._tools.configs).items()
         }
 
     def get_documentation(self, active_only: bool = True, for_code_execution: bool = True) -> str:
@@ -139,21 +181,39 @@ class ToolkitClient:
         self, timeout: float = 30, include_code_executor: bool = False, use_image_by_index: bool = False
     ) -> list[Schema]:
         """The listed methods as OpenAI functions. The client has them already, so `timeout` never passes."""
-        return [
-            schema
+        schemas = [
+            ExportedSchema(schema, self.router_name, self.namespace)
             for name, spec in sorted(self.specs.items())
             if include_code_executor or name != _CODE_EXECUTOR
             for schema in spec.openai_schemas(use_image_by_index)
         ]
+        return in_trained_order(schemas, self.specs.values())
 
     def schema_hash(self) -> str:
         """A hash of the schemas that an episode shows to its model."""
         return schema_hash(self.export_openai_schemas(include_code_executor=True, use_image_by_index=True))
 
+    def _copy(self, **changes: Any) -> ToolkitClient:
+        client = ToolkitClient.__new__(ToolkitClient)
+        vars(client).update(vars(self), **changes, _keeps_alive=self)
+        return client
+
+    def _unannounced(self, tool_name: str, method_name: str) -> list[str]:
+        """The tools in which a call may need a session, and whose pools do not know the episode yet."""
+        if self._link is None:
+            return []
+        loaded, key = self._tools.loaded, self._key(tool_name)
+        if (method := loaded[key].spec.methods.get(method_name)) is None:
+            return []
+        keys = [key] if method.in_session else []
+        if _EPISODE_TOKEN in method.names:
+            keys = [key for key, each in loaded.items() if each.spec.has_sessions]
+        return [key for key in keys if not self._link.is_known_to(key)]
+
     def _key(self, tool_name: str) -> str:
-        if tool_name not in self._keys:
-            raise ConfigError(unknown("tool", tool_name, self._keys))
-        return self._keys[tool_name]
+        if tool_name not in self._tools.keys:
+            raise ConfigError(unknown("tool", tool_name, self._tools.keys))
+        return self._tools.keys[tool_name]
 
     def _pool(self, tool_name: str) -> PoolClient:
         return self._pools[self._key(tool_name)]
@@ -161,12 +221,23 @@ class ToolkitClient:
     def _request(
         self, tool_name: str, method_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Request | ToolResult:
-        spec = self._loaded[self._key(tool_name)].spec
+        key, link = self._key(tool_name), self._link
+        loaded = self._tools.loaded[key]
+        spec = loaded.spec
         try:
             if method_name not in spec.methods:
                 raise BadCall(unknown("method", method_name, (method.name for method in spec.listed())))
             method = spec.methods[method_name]
-            return Request(method, method.bind(args, kwargs), self._priority)
+            arguments = {name: resolved(value) for name, value in method.bind(args, kwargs).items()}
+            if method.in_session:
+                _check_session_call(spec, method, arguments, link)
+            if link is None:
+                return Request(method, arguments, self._priority)
+            if _EPISODE_TOKEN in method.names:
+                arguments[_EPISODE_TOKEN] = link.token()
+            request = Request(method, arguments, self._priority)
+            request.bind_to_episode(link.id if method.in_session else "", link.used, key, loaded.revision)
+            return request
         except BadCall as error:
             return ToolResult(text=str(error), outcome="bad_call")
         except ToolFault as error:
@@ -182,30 +253,55 @@ class _ToolProxy:
         self._client = client
         self._key = key
 
+    @property
+    def _router_actor(self) -> Any:
+        return router_of(self._client)
+
     def __getattr__(self, method_name: str) -> Callable[..., ToolResult]:
         if method_name.startswith("_"):
             raise AttributeError(method_name)
         return functools.partial(self._client.call_tool, self._key, method_name)
 
     def __dir__(self) -> list[str]:
-        return list(self._client._loaded[self._key].spec.methods)
+        return list(self._client._tools.loaded[self._key].spec.methods)
+
+
+def _check_session_call(
+    tool: ToolSpec, method: MethodSpec, arguments: Mapping[str, Any], link: EpisodeLink | None
+) -> None:
+    if SESSION in arguments:
+        raise BadCall(f"{SESSION} cannot be given. It is what the tool's open_session returns.")
+    if link is None and tool.needs_episode:
+        raise BadCall(
+            f"{tool.name}.{method.name} keeps its state for one episode, so call it in one: "
+            f"`with toolkit.episode(context=...) as episode: episode.call('{tool.name}.{method.name}', ...)`."
+        )
+
+
+async def _end(directory: Directory, link: EpisodeLink) -> dict[str, Any]:
+    try:
+        return await link.end()
+    finally:
+        if link.is_owner:
+            directory.episodes.pop(link.id, None)
+
+
+def _abandon(directory: Directory, link: EpisodeLink) -> None:
+    """The garbage collector may run this in any thread, so it takes no lock."""
+
+    async def end() -> None:
+        with contextlib.suppress(ToolFault):
+            await _end(directory, link)
+
+    if link.is_owner and not link.has_ended:
+        link.has_ended = True
+        if link.announced:
+            directory.loop.call_soon_threadsafe(spawn, end())
+        else:
+            directory.episodes.pop(link.id, None)
 
 
 def _is_slow_to_pack(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.nbytes >= LARGE
     return isinstance(value, Image) and value.width * value.height >= LARGE
-
-
-def _described(key: str, pool: Transport | None) -> Loaded:
-    loaded: Loaded | Broken = pool.call_blocking("describe") if pool else Broken("Its pool has stopped.")
-    if isinstance(loaded, Broken):
-        raise StartError(f"The tool {key!r} is down.\n{loaded.cause}")
-    return loaded
-
-
-def _find_pool(router_name: str, namespace: str, key: str) -> Transport:
-    _, pools = locate(router_name, namespace)
-    if key not in pools:
-        raise StartError(f"The toolkit {router_name!r} no longer has the tool {key!r}.")
-    return pools[key]

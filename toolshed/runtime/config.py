@@ -16,7 +16,7 @@ from toolshed.tool_manifest import resolve_import_path
 ROUTER_NAME = "toolshed_router"
 NAMESPACE = "toolshed"
 #: The version of the messages between clients, gateways and pools, and of the results in a disk cache.
-PROTOCOL = 2
+PROTOCOL = 3
 #: What a named server and its clients must agree on.
 SERVER_VERSION = f"{__version__} (protocol {PROTOCOL})"
 
@@ -64,6 +64,15 @@ class EnvRecipe(_Settings):
     commands: list[str] = Field(default_factory=list)
 
 
+class SessionConfig(_Settings):
+    """The limits on a tool's sessions. The first two hold for each replica."""
+
+    max_open: PositiveInt = 512
+    memory_gb: PositiveFloat = 16
+    wait: PositiveFloat = 300.0
+    lease: PositiveFloat = 30.0
+
+
 class ToolConfig(_Settings):
     """One entry of a tool set. docs/runtime.md explains each key."""
 
@@ -82,6 +91,7 @@ class ToolConfig(_Settings):
     max_retries: NonNegativeInt = 2
     max_queue: PositiveInt = 1024
     max_batch_size: PositiveInt | None = None
+    sessions: SessionConfig = SessionConfig()
 
     merge: bool = True
     affinity: bool = True

@@ -13,7 +13,7 @@ import itertools
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from toolshed._util.event_loop import background_loop, spawn
 from toolshed.errors import ToolFault, ToolshedError
@@ -25,6 +25,9 @@ from toolshed.tool_result import CallInfo, ToolResult
 
 _MOST_PER_RPC = 128
 _MOST_SENDS = 8  # of one call, through lost inputs and lost pools
+_POOL_LOST = "its pool was lost."
+_ACTED = "It may have had an effect, so it was not repeated."
+_SESSION_LOST = "The episode's session was lost with it. That was private, so the sample may be run again."
 
 Future = asyncio.Future[ToolResult] | concurrent.futures.Future[ToolResult]
 
@@ -55,7 +58,7 @@ class PoolClient:
         self._cancelled: list[int] = []
         self._sent: dict[int, _Ticket] = {}
         self._room = [_MOST_PER_RPC, _MOST_PER_RPC]
-        self._session = uuid.uuid4().hex
+        self._mailbox = uuid.uuid4().hex
         self._resumes = False  # whether the pool has answered since `_sent` was last empty
         self._exchanges = 0  # how many are open
         self._flush_due = False
@@ -107,26 +110,36 @@ class PoolClient:
             calls = [ticket.request.to_call(ticket.id, ticket.lost_ref) for ticket in tickets]
             cancelled, self._cancelled = self._cancelled, []
             self._exchanges += 1
-            spawn(self._exchange(ExchangeRequest(calls, self._session, self._resumes, cancelled, wants_room)))
+            spawn(self._exchange(ExchangeRequest(calls, self._mailbox, self._resumes, cancelled, wants_room)))
 
     def _next_tickets(self) -> list[_Ticket]:
         tickets: list[_Ticket] = []
         for priority, waiting in enumerate(self._outbox):
             while waiting and self._room[priority] and len(tickets) < _MOST_PER_RPC:
                 ticket = waiting.popleft()
-                if not ticket.future.done():
-                    ticket.id = next(self._ids)
-                    self._sent[ticket.id] = ticket
-                    self._room[priority] -= 1
-                    tickets.append(ticket)
+                if ticket.future.done():
+                    continue
+                buffers = [each for handle in ticket.request.arguments.values() for each in handle.buffers]
+                if buffers and (uploading := self.transport.upload(buffers)) is not None:
+                    spawn(self._send_after(uploading, ticket))
+                    continue
+                ticket.id = next(self._ids)
+                self._sent[ticket.id] = ticket
+                self._room[priority] -= 1
+                tickets.append(ticket)
         return tickets
+
+    async def _send_after(self, uploading: Awaitable[None], ticket: _Ticket) -> None:
+        await uploading
+        self._outbox[ticket.request.priority].append(ticket)
+        self._flush()
 
     async def _exchange(self, request: ExchangeRequest) -> None:
         try:
             response = await self.transport.exchange(request)
         except Exception:  # whatever went wrong, no caller may be left waiting
             response = None
-        if request.session != self._session:
+        if request.mailbox != self._mailbox:
             return
         if response is None:
             await self._reconnect()
@@ -142,6 +155,7 @@ class PoolClient:
         for reply in replies:
             if (ticket := self._sent.pop(reply.call_id, None)) is None:
                 continue
+            ticket.request.answered_by(reply.revision)
             info = CallInfo(
                 reply.queue_s, reply.run_s, reply.source, reply.attempts, reply.worker, reply.node
             )
@@ -185,12 +199,13 @@ class PoolClient:
         else:
             self._outbox[ticket.request.priority].appendleft(ticket)
 
-    def _fail(self, ticket: _Ticket, cause: str) -> None:
-        _resolve([(ticket.future, _fault(f"{self.name}.{ticket.request.method.name} failed: {cause}"))])
+    def _fail(self, ticket: _Ticket, cause: str, acted: bool = False) -> None:
+        text = f"{self.name}.{ticket.request.method.name} failed: {cause}"
+        _resolve([(ticket.future, _fault(text, acted))])
 
     async def _reconnect(self) -> None:
         """The pool has lost this client's calls. Wait for it, or its successor, and send them again."""
-        old, self._session = self._session, uuid.uuid4().hex
+        old, self._mailbox = self._mailbox, uuid.uuid4().hex
         sent, self._sent = self._sent, {}
         self._exchanges, self._cancelled, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
         self._reconnecting = True
@@ -199,23 +214,24 @@ class PoolClient:
         finally:
             self._reconnecting = False
         for ticket in reversed(sent.values()):
-            if ticket.request.method.side_effects:
-                self._fail(
-                    ticket, cause or "its pool was lost. It may have had an effect, so it was not repeated."
-                )
+            request = ticket.request
+            if request.method.acts(in_episode=bool(request.episode)):
+                self._fail(ticket, f"{cause or _POOL_LOST} {_ACTED}", acted=True)
+            elif request.episode and request.method.in_session:
+                self._fail(ticket, f"{cause or _POOL_LOST} {_SESSION_LOST}")
             else:
                 self._send_again(ticket, "its pool was lost")
         for waiting in self._outbox:
             while cause and waiting:
                 self._fail(waiting.popleft(), cause)
 
-    async def _await_pool(self, old_session: str) -> str | None:
+    async def _await_pool(self, old_mailbox: str) -> str | None:
         """Why the pool cannot be reached, or None once it can."""
         deadline = time.monotonic() + RESTART_S
         while time.monotonic() < deadline:
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    await self.transport.call("end_session", old_session)
+                    await self.transport.call("close_mailbox", old_mailbox)
                 return None
             except ServerMoving:
                 deadline = time.monotonic() + RESTART_S

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from toolshed._util.log_context import current_label
 from toolshed.errors import ToolFault
 from toolshed.runtime.transport.messages import Call
 from toolshed.runtime.transport.payloads import pack
@@ -16,14 +17,43 @@ _REF = operator.attrgetter("ref")
 
 
 class Request:
-    __slots__ = ("arguments", "image", "key", "method", "priority")
+    __slots__ = (
+        "_offered",
+        "_tool",
+        "_used",
+        "arguments",
+        "episode",
+        "image",
+        "key",
+        "label",
+        "method",
+        "priority",
+    )
 
     def __init__(self, method: MethodSpec, arguments: Mapping[str, Any], priority: int) -> None:
         self.method = method
         self.priority = priority
+        self.label = current_label()
         self.arguments = {name: pack(value) for name, value in arguments.items()}
         self.image = self.arguments["image"].key() if "image" in self.arguments else None
         self.key = self._key(arguments) if method.pure else ""
+        self.episode = self._tool = self._offered = ""
+        self._used: dict[str, str] | None = None
+
+    def bind_to_episode(self, episode: str, used: dict[str, str], tool: str, offered: str) -> None:
+        """Make this an episode's call.
+
+        Args:
+            episode: Its id, if the call needs a session.
+            used: The revisions that have answered the episode, by tool. An answer to this call adds to it.
+            tool: The key of this call's tool.
+            offered: The tool's revision when the episode began.
+        """
+        self.episode, self._used, self._tool, self._offered = episode, used, tool, offered
+
+    def answered_by(self, revision: str) -> None:
+        if self._used is not None and revision:
+            self._used.setdefault(self._tool, revision)
 
     def _key(self, arguments: Mapping[str, Any]) -> str:
         """One key for `x=1`, `x=1.0` and a default of 1, where the method makes a float of each."""
@@ -44,7 +74,9 @@ class Request:
         arguments = {
             name: (handle.data, tuple(map(_REF, handle.buffers))) for name, handle in self.arguments.items()
         }
-        return Call(call_id, self.method.name, self.key, arguments, self.priority, self.image, lost_ref)
+        used = self._used.get(self._tool) if self._used else None
+        call = call_id, self.method.name, self.key, arguments, self.priority, self.image, lost_ref, True
+        return Call(*call, self.episode, used or self._offered, not used, self.label)
 
     async def restore_inputs(self, lost_refs: tuple[str, ...]) -> None:
         """Make again the inputs that a worker could not fetch.

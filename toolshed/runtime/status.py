@@ -27,6 +27,7 @@ def _cells(tool: Mapping[str, Any]) -> dict[str, str]:
         "replicas": f"{tool['total_actors']} ({tool['busy_actors']} busy"
         + (f", {starting} starting)" if starting else ")"),
         "queue": str(tool["queued"]),
+        "sessions": str(tool["sessions"]),
         "wait p50/95/99": _times(tool["wait_s"]),
         "run p50/95/99": _times(tool["run_s"]),
         "batch size": f"{tool['mean_batch_size']:.1f}",

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from toolshed._util.documents import is_note, read_document
+from toolshed._util.interpolation import limited_interpolation
 from toolshed.errors import ConfigError, InputError, unknown
 
 
@@ -33,7 +34,8 @@ def load_tool_configs(source: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         configs: Any = _read(path)
         if path.suffix.lower() != ".json":
-            configs = OmegaConf.to_container(OmegaConf.create(configs), resolve=True)
+            with limited_interpolation():
+                configs = OmegaConf.to_container(OmegaConf.create(configs), resolve=True)
     except OmegaConfBaseException as error:
         raise InputError(f"Cannot read the tool set {path}: {error}") from None
     return {name: _without_notes(config) for name, config in _without_notes(configs).items()}
@@ -57,7 +59,8 @@ def _read(path: Path) -> Any:
 
     from toolshed._util.config_files import hydra_configs
 
-    with hydra_configs():  # the file may lie anywhere, so Hydra gets it as a member of its `tools` group
+    # The file may lie anywhere, so Hydra gets it as a member of its `tools` group.
+    with hydra_configs(), limited_interpolation():
         store = ConfigStore.instance()
         store.store("_file", configs, group="tools")
         try:

@@ -16,6 +16,7 @@ import ray
 from ray import cloudpickle
 from ray.util.placement_group import PlacementGroup
 
+from toolshed._compat.router import add_remote_methods
 from toolshed.errors import StartError
 from toolshed.runtime.client import ToolkitClient
 from toolshed.runtime.cluster import addresses
@@ -51,6 +52,9 @@ class Toolkit(ToolkitClient):
 
     def __exit__(self, *exception: object) -> None:
         self.shutdown()
+
+
+add_remote_methods(Toolkit)
 
 
 def get_toolkit(router_name: str = ROUTER_NAME, namespace: str = NAMESPACE) -> ToolkitClient:

@@ -29,6 +29,7 @@ class MethodOptions:
     requires_image_output: bool
     requires_var_output: bool
     facts: tuple[str, ...] = ()
+    states_side_effects: bool = False  # whether the author gave `side_effects`
 
 
 @overload
@@ -60,7 +61,8 @@ def tool_method(
         method: The method, when the decorator is used bare.
         pure: The same arguments give the same result, so calls may be merged, cached and retried.
         side_effects: Whether it changes the outside world, and so must never run twice. By default
-            every impure method does. Say False for one that only reads, such as a camera.
+            every impure method does, unless it takes a `_session`. Say False for one that only reads,
+            such as a camera.
         stores: The variables that it may store, as names or `*` patterns. A call that uses other
             variables need not wait for it.
         requires_image_output: Hide it from models when images are off.
@@ -76,6 +78,7 @@ def tool_method(
         requires_image_output,
         requires_var_output,
         tuple(facts),
+        side_effects is not None,
     )
 
     def decorate(function: F) -> F:
@@ -114,9 +117,8 @@ def _reword(
 
     def finish(value: Any) -> ToolResult:
         result = value if isinstance(value, ToolResult) else ToolResult(value)
-        if result.outcome in wording.replies:
-            fields = {**bound.arguments, "text": result.text, "value": result.value, **result.facts}
-            result.text = wording.render(name, result.outcome, fields)
+        fields = {**bound.arguments, "text": result.text, "value": result.value, **result.facts}
+        result.text = wording.render(name, result.outcome, fields)
         return result
 
     async def finish_later() -> ToolResult:
@@ -136,6 +138,10 @@ def drop_disabled_outputs(tool: BaseTool, result: ToolResult) -> ToolResult:
 class BaseTool(ABC):
     """A tool. The first line of a subclass's docstring describes it to models.
 
+    To keep state for each episode, define `open_session(self, context)`. What it returns is given to each
+    method that has the parameter `_session`, and at the episode's end to `close_session(self, session)`, if
+    there is one. What that returns goes to the scorer.
+
     Args:
         no_output_image: Return no images.
         no_output_vars: Store no variables.
@@ -149,6 +155,12 @@ class BaseTool(ABC):
     version: str = "1"
     #: Whether calls with side effects run one at a time across all replicas, as a robot's must.
     exclusive = False
+    #: Whether to refuse a call from outside an episode to a method with `_session`. If not, it gets None.
+    needs_episode = True
+    #: Set it to False, as in the constructor, for an instance whose `open_session` is not to be used.
+    uses_sessions: bool = True
+    #: Which of its pool's replicas this is.
+    actor_index = 0
 
     # Defaults for subclasses that do not call this constructor.
     no_output_image = False
@@ -194,7 +206,11 @@ class BaseTool(ABC):
 
     def get_stats(self) -> dict[str, Any]:
         """This instance's name and counters: calls, errors, and the work of each `@batched` step."""
-        return {"name": self.get_name(), "total_calls": 0, "errors": 0, **self.stat_counters}
+        names = {"name": self.get_name(), "tool_name": self.get_name(), "actor_index": self.actor_index}
+        return {**names, "total_calls": 0, "errors": 0, **self.stat_counters}
+
+    def get_version(self) -> str:
+        return self.version
 
     def reset_stats(self) -> None:
         self.stat_counters.clear()

@@ -9,10 +9,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from toolshed._util.tracebacks import traceback_text
 from toolshed.errors import BadCall, MissingExtra, ToolFault
 from toolshed.sdk.base import BaseTool, drop_disabled_outputs
 from toolshed.sdk.validation import Validator
-from toolshed.tool_result import ToolResult
+from toolshed.tool_result import CallInfo, ToolResult
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ def invoke(tool: BaseTool, method: str, arguments: Mapping[str, Any]) -> ToolRes
             raise
         log.warning("%s.%s raised", tool.get_name(), method, exc_info=True)
         result = ToolResult(text=f"{type(error).__name__}: {error}", outcome="tool_error")
+        result.info = CallInfo(traceback=traceback_text(error))
     # Tools often catch a CUDA error and return its text, but the worker is broken all the same. The code
     # executor, which sets `side_effects`, is left out: a model's code could print such text on purpose.
     if result.outcome == "tool_error" and result.side_effects is None and _REPORTED.search(str(result.text)):

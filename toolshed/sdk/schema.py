@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 import re
@@ -18,7 +19,7 @@ import docstring_parser
 from toolshed.errors import ConfigError, unknown
 from toolshed.sdk.base import BaseTool, method_options
 from toolshed.sdk.batching import batched_steps
-from toolshed.sdk.spec import BY_NAME, MethodSpec, Schema, ToolSpec
+from toolshed.sdk.spec import BY_NAME, CLOSE_SESSION, OPEN_SESSION, SESSION, MethodSpec, Schema, ToolSpec
 from toolshed.sdk.tool_args import checked_args
 from toolshed.sdk.validation import parameter_types
 from toolshed.sdk.wording import MethodWording
@@ -44,7 +45,9 @@ class _RewordedMethod(MethodSpec):
     wording: MethodWording = field(default_factory=MethodWording)
 
     def parameters(self, use_image_by_index: bool = False) -> Schema:
-        schema = super().parameters(use_image_by_index)
+        schema, exact = super().parameters(use_image_by_index), self.wording.exact_parameters
+        if exact is not None and set(exact.get("properties") or ()) == set(schema["properties"]):
+            return copy.deepcopy(exact)
         if "image_index" in schema["properties"] and "image_index" in self.wording.parameters:
             schema["properties"]["image_index"]["description"] = self.wording.parameters["image_index"]
         return schema
@@ -59,12 +62,17 @@ def describe(tool: BaseTool) -> ToolSpec:
         if not name.startswith("_") and name not in steps and callable(member)
     ]
     methods = {name: _describe_method(tool, name) for name in names}
+    has_sessions = any(method.in_session for method in methods.values())
+    if has_sessions:  # only the runtime calls these two
+        methods = {name: each for name, each in methods.items() if name not in (OPEN_SESSION, CLOSE_SESSION)}
     return ToolSpec(
         name=tool.get_name(),
         description=_docstring(tool, type(tool).__doc__).partition("\n")[0],
         methods=methods | _reworded(tool, methods),
         max_batch_size=max((step.max_size for step in steps.values()), default=1),
         exclusive=tool.exclusive,
+        needs_episode=tool.needs_episode,
+        closes_sessions=has_sessions and hasattr(tool, CLOSE_SESSION),
         keeps=max((step.keep(tool) for step in steps.values()), default=0),
     )
 
@@ -100,6 +108,10 @@ def _describe_method(tool: BaseTool, name: str) -> MethodSpec:
     parameters = inspect.signature(function).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     options = method_options(function)
+    in_session = any(p.name == SESSION for p in named) and hasattr(tool, OPEN_SESSION) and tool.uses_sessions
+    side_effects = options is None or options.side_effects
+    if in_session:  # a session is private to its episode, so changing it is no side effect
+        side_effects = options is not None and options.states_side_effects and options.side_effects
     return MethodSpec(
         name=name,
         description=_SECTION.split(doc)[0].strip(),
@@ -110,7 +122,9 @@ def _describe_method(tool: BaseTool, name: str) -> MethodSpec:
             for p in named
             if not p.name.startswith("_")
         },
-        required=tuple(p.name for p in named if p.default is p.empty),
+        required=tuple(
+            p.name for p in named if p.default is p.empty and not (in_session and p.name == SESSION)
+        ),
         floats=tuple(p.name for p in named if hints[p.name] is float),
         extra_args=next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None),
         extra_kwargs=any(p.kind == p.VAR_KEYWORD for p in parameters),
@@ -118,8 +132,9 @@ def _describe_method(tool: BaseTool, name: str) -> MethodSpec:
         and name not in tool.exclude_methods
         and not (options.requires_image_output and tool.no_output_image)
         and not (options.requires_var_output and tool.no_output_vars),
-        pure=options is not None and options.pure,
-        side_effects=options is None or options.side_effects,
+        pure=options is not None and options.pure and not in_session,
+        side_effects=side_effects,
+        in_session=in_session,
         stores=options.stores if options else ("*",),
         image_by_name=BY_NAME in get_args(hints.get("image")),
     )

@@ -13,6 +13,8 @@ from toolshed.errors import BadCall, unknown
 
 Schema = dict[str, Any]
 
+OPEN_SESSION, CLOSE_SESSION = "open_session", "close_session"
+SESSION = "_session"  # the hidden parameter that gets what `open_session` returned
 BY_NAME = "by name"  # `image: Annotated[Image, BY_NAME]` sets `MethodSpec.image_by_name`
 IMAGE_INDEX: Schema = {
     "type": "integer",
@@ -38,6 +40,11 @@ class MethodSpec:
     side_effects: bool = True
     stores: tuple[str, ...] = ("*",)  # patterns of the variables that it may store
     image_by_name: bool = False  # whether models are told to give `image` as `$name`, not by index
+    in_session: bool = False  # whether it is given the episode's session
+
+    def acts(self, in_episode: bool) -> bool:
+        """Whether a call may change the outside world. With no episode, a session's state is not private."""
+        return self.side_effects or (self.in_session and not in_episode)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Put a name to each argument, or raise `BadCall`."""
@@ -77,6 +84,12 @@ class ToolSpec:
     max_batch_size: int = 1
     keeps: int = 0  # how many images' intermediate results a worker holds
     exclusive: bool = False
+    needs_episode: bool = True  # for its methods that are `in_session`
+    closes_sessions: bool = False  # whether it has sessions and `close_session`
+
+    @property
+    def has_sessions(self) -> bool:
+        return any(method.in_session for method in self.methods.values())
 
     def listed(self) -> list[MethodSpec]:
         return [method for method in self.methods.values() if method.listed]

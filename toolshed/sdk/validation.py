@@ -15,6 +15,7 @@ import pydantic
 from PIL import Image
 
 from toolshed.errors import BadCall
+from toolshed.sdk.spec import SESSION
 
 _CONFIG = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 
@@ -40,7 +41,7 @@ class Validator:
         self._signature = inspect.signature(function)
         self._hints = parameter_types(function)
         self._adapters = {
-            name: _adapter(self._hints[name])
+            name: _adapter(Any if name == SESSION else self._hints[name])  # checking would copy a session
             for name, parameter in self._signature.parameters.items()
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }

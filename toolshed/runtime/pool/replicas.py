@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +15,10 @@ import ray
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Feed
-from toolshed.runtime.pool.scheduler import WorkerState
+from toolshed.runtime.pool.scheduler import Job, WorkerState
 from toolshed.runtime.pool.worker import ToolSource, Worker
 from toolshed.runtime.transport.base import TransportError
-from toolshed.runtime.transport.messages import Broken, Loaded
+from toolshed.runtime.transport.messages import Broken, Loaded, Usage
 from toolshed.runtime.transport.to_worker import WorkerTransport
 
 log = logging.getLogger(__name__)
@@ -29,26 +30,55 @@ _PING_S = 1.0
 @dataclass(eq=False, kw_only=True)
 class Replica(WorkerState):
     slot: int
+    name: str
     transport: WorkerTransport
     loaded: Loaded | None = None
     idle_since: float = field(default_factory=time.monotonic)
     pinged_at: float = 0.0
+    pinned: deque[Job] = field(default_factory=deque)  # the calls that only this replica can run
+    sessions: set[str] = field(default_factory=set)  # by episode
+    usage: Usage = field(default_factory=Usage)
+    stale_usages: int = 0  # how many measurements must come before one can be acted on
+
+    @property
+    def node(self) -> str:
+        return self.loaded.node if self.loaded else ""
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.running or self.pinned or self.sessions)
 
     @property
     def state(self) -> str:
         return "starting" if self.loaded is None else "running" if self.running else "available"
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "state": self.state,
+            "pid": self.loaded and self.loaded.pid,
+            "node": self.loaded and self.loaded.node,
+            "sessions": len(self.sessions),
+            "peak_gpu_memory_gb": self.usage.gpu_peak_bytes / 2**30 or None,
+        }
 
 
 class Replicas:
     """Keeps between `num_actors` and `max_actors` workers alive, each in a planned slot."""
 
     def __init__(
-        self, source: ToolSource, config: ToolConfig, slots: list[dict[str, Any]], changed: Callable[[], None]
+        self,
+        source: ToolSource,
+        config: ToolConfig,
+        slots: list[dict[str, Any]],
+        feed: Feed,
+        changed: Callable[[], None],
+        lost: Callable[[Replica, str], None],
     ) -> None:
         self._source = source
         self._config = config
         self._slots = slots
         self._changed = changed
+        self._lost = lost
         self._class = ray.remote(Worker)
         self._failed_loads = 0
         self._next_start = 0.0
@@ -58,7 +88,8 @@ class Replicas:
         self.first: Loaded | None = None
         self.load_error = ""
         self.restarts = 0
-        self.feed = Feed()
+        self.gpu_peak_bytes = 0  # of any one replica so far
+        self.feed = feed
 
     @property
     def is_down(self) -> bool:
@@ -70,6 +101,11 @@ class Replicas:
             self.restarts += 1
             self._remove(replica, cause)
             self.top_up()
+            self._lost(replica, cause)
+
+    def measured(self, replica: Replica, usage: Usage) -> None:
+        replica.usage, replica.stale_usages = usage, max(0, replica.stale_usages - 1)
+        self.gpu_peak_bytes = max(self.gpu_peak_bytes, usage.gpu_peak_bytes)
 
     def maintain(self, now: float, longest_wait: float) -> None:
         """Scale by queue time, and look for workers that died while idle."""
@@ -78,7 +114,7 @@ class Replicas:
             self._wanted = min(self._wanted + 1, len(self._slots))
         for replica in reversed([replica for replica in self.ready if not replica.running]):
             spare = self._wanted > self._config.num_actors
-            if spare and now - replica.idle_since > self._config.scale_down_after:
+            if spare and replica.is_idle and now - replica.idle_since > self._config.scale_down_after:
                 self._wanted -= 1
                 self._remove(replica)
             elif now - max(replica.idle_since, replica.pinged_at) > _PING_S:
@@ -92,7 +128,8 @@ class Replicas:
         for slot, options in enumerate(self._slots):
             if len(self.all) < self._wanted and slot not in self.all:
                 actor = self._class.options(enable_task_events=False, **options).remote()
-                self.all[slot] = Replica(slot=slot, transport=WorkerTransport(actor))
+                name = f"{self._source.name}/{slot}"
+                self.all[slot] = Replica(slot=slot, name=name, transport=WorkerTransport(actor))
                 self.feed.enter(slot, "starting")
                 spawn(self._load(self.all[slot]))
 
@@ -105,9 +142,10 @@ class Replicas:
         self.ready = [other for other in self.ready if other is not replica]
         replica.transport.kill()
 
-    async def _await_ping(self, replica: Replica, ping: Awaitable[None]) -> None:
+    async def _await_ping(self, replica: Replica, ping: Awaitable[Usage | None]) -> None:
         try:
-            await ping
+            if usage := await ping:
+                self.measured(replica, usage)
         except TransportError:
             if not replica.running:  # or its call will notice
                 self.replace(replica, "it died while idle")
@@ -116,7 +154,7 @@ class Replicas:
         limit = self._config.start_timeout
         try:
             async with asyncio.timeout(limit):
-                loaded = await replica.transport.call("load", self._source)
+                loaded = await replica.transport.call("load", self._source, replica.slot)
                 await replica.transport.connect()
         except TimeoutError:
             loaded = Broken(

@@ -50,6 +50,7 @@ class Exporter:
         "total_actors": ("replicas", None),
         "busy_actors": ("busy_replicas", None),
         "queued": ("queued_calls", None),
+        "sessions": ("sessions", None),
         "mean_batch_size": ("mean_batch_size", None),
         "cache_bytes": ("cache_bytes", None),
         "wait_s": ("wait_seconds", "percentile"),

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from toolshed._util.fingerprints import tool_fingerprints
+from toolshed._util.log_context import labelled
 from toolshed._version import __version__
-from toolshed.errors import ToolshedError
+from toolshed.errors import ToolFault, ToolshedError
 from toolshed.runtime.config import PROTOCOL
 from toolshed.runtime.pool.disk_cache import DiskCache
-from toolshed.runtime.transport.messages import Answer, Blob, Broken, Call, Fault, Loaded, RunResponse
+from toolshed.runtime.pool.usage import UsageMeter
+from toolshed.runtime.transport.messages import Answer, Blob, Broken, Call, Fault, Loaded, RunResponse, Usage
 from toolshed.runtime.transport.payloads import pack_result
 from toolshed.runtime.transport.refs import BufferLost, fetch
 from toolshed.runtime.transport.to_worker import WorkerEndpoint
@@ -27,6 +29,8 @@ from toolshed.sdk.base import BaseTool
 from toolshed.sdk.batching import run_together
 from toolshed.sdk.invoke import breaks_worker, invoke, is_out_of_memory
 from toolshed.sdk.schema import describe
+from toolshed.sdk.sessions import SessionStore
+from toolshed.sdk.spec import CLOSE_SESSION, SESSION
 from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tool_result import ToolResult
@@ -52,13 +56,15 @@ class ToolSource:
 
 class Worker(WorkerEndpoint):
     _tool: BaseTool
+    _sessions: SessionStore
+    _meter: UsageMeter
 
     def __init__(self) -> None:
         super().__init__()
         self._disk: DiskCache | None = None
         self._fingerprint = ""
 
-    def load(self, source: ToolSource) -> Loaded | Broken:
+    def load(self, source: ToolSource, slot: int) -> Loaded | Broken:
         with contextlib.suppress(OSError):  # a node need not have the driver's folder
             os.chdir(source.cwd)
         sys.path += [entry for entry in source.sys_path if entry not in sys.path]
@@ -69,6 +75,7 @@ class Worker(WorkerEndpoint):
                 tool_class = get_tool_class(source.name, import_path=source.import_path)
             args = checked_args(tool_class, decode(*source.args), f"tools.{source.name}.args")
             self._tool = tool_class(**args)
+            self._tool.actor_index = slot
             spec = describe(self._tool)
             version = str(self._tool.version)
             fingerprints = tool_fingerprints(tool_class, args)
@@ -76,6 +83,7 @@ class Worker(WorkerEndpoint):
             self._fingerprint = digest(
                 (__version__, PROTOCOL, version, code, _settings(args), source.environment, repr(spec))
             )
+            self._sessions, self._meter = SessionStore(self._tool), UsageMeter(spec.has_sessions)
             if source.cache_dir:
                 self._disk = DiskCache(Path(source.cache_dir) / source.name, source.cache_dir_bytes)
         except ToolshedError as error:  # it names the cause and the fix
@@ -90,8 +98,13 @@ class Worker(WorkerEndpoint):
         arguments: dict[int, dict[str, Any]] = {}
 
         def compute(index: int) -> None:
-            result = invoke(self._tool, calls[index].method, arguments[index])
-            answers[index] = self._answer(calls[index], result, may_change=len(arguments) > 1)
+            call = calls[index]
+            with labelled(call.label):
+                if call.episode:
+                    result = self._run_in_session(call, arguments[index])
+                else:
+                    result = invoke(self._tool, call.method, arguments[index])
+            answers[index] = self._answer(call, result, may_change=len(arguments) > 1)
 
         try:
             for index, call in enumerate(calls):
@@ -105,7 +118,9 @@ class Worker(WorkerEndpoint):
                     answers[index] = Answer("lost", lost.args)
                 except (ImportError, AttributeError, pickle.UnpicklingError) as error:
                     text = f"An argument does not load in the tool's environment: {error!r}"
-                    answers[index] = self._answer(call, ToolResult(text=text, outcome="bad_call"))
+                    # A model does not choose the context, so it must not be blamed for it.
+                    outcome = "fault" if call.episode and SESSION in call.arguments else "bad_call"
+                    answers[index] = self._answer(call, ToolResult(text=text, outcome=outcome))
             if len(arguments) == 1:
                 compute(*arguments)
             else:
@@ -114,10 +129,33 @@ class Worker(WorkerEndpoint):
                 )
         except Exception as error:
             return Broken(f"{type(error).__name__}: {error}", is_out_of_memory(error))
-        return RunResponse([answers[index] for index in range(len(calls))], time.perf_counter() - started)
+        in_order = [answers[index] for index in range(len(calls))]
+        return RunResponse(in_order, time.perf_counter() - started, self.usage())
+
+    def usage(self) -> Usage | None:
+        return self._meter.take()
 
     def stats(self) -> bytes:
         return pickle.dumps(encode(self._tool.get_stats()))
+
+    def _run_in_session(self, call: Call, arguments: dict[str, Any]) -> ToolResult:
+        """Until a session is open, the pool puts the episode's context in the place of `_session`."""
+        growth, before = self._meter.growth, self._meter.resident_bytes()
+        try:
+            if call.method == CLOSE_SESSION:
+                growth.pop(call.episode, None)
+                return ToolResult(self._sessions.close(call.episode), text="")
+            if SESSION in arguments:
+                self._sessions.open(call.episode, arguments[SESSION])
+        except ToolFault as fault:
+            if breaks_worker(fault.__cause__ or fault):
+                raise
+            result = ToolResult(text=str(fault), outcome="fault")
+            result.side_effects = False
+            return result
+        result = invoke(self._tool, call.method, arguments | {SESSION: self._sessions[call.episode]})
+        growth[call.episode] = growth.get(call.episode, 0) + self._meter.resident_bytes() - before
+        return result
 
     def _result_key(self, call: Call) -> str:
         return hash_bytes(self._fingerprint.encode(), call.key.encode())

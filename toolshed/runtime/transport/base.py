@@ -12,7 +12,14 @@ import ray
 
 from toolshed._util.event_loop import run_blocking
 from toolshed.errors import StartError, ToolshedError
-from toolshed.runtime.transport.messages import ExchangeRequest, ExchangeResponse, Reply, flatten, unflatten
+from toolshed.runtime.transport.messages import (
+    ExchangeRequest,
+    ExchangeResponse,
+    Heartbeat,
+    Reply,
+    flatten,
+    unflatten,
+)
 from toolshed.runtime.transport.segments import for_remote_peer
 
 #: How long a caller waits for a peer that is `Unavailable`.
@@ -54,6 +61,17 @@ class Transport(ABC):
         request = request._replace(calls=[*map(for_remote_peer, request.calls)])
         return unflatten(ExchangeResponse, Reply, await self.call("exchange_remote", flatten(request)))
 
+    def heartbeat(self, heartbeat: Heartbeat) -> Awaitable[Any]:
+        """Tell a pool that this client lives. Like `exchange`, it is used from the background loop."""
+        return self.call("heartbeat", heartbeat)
+
+    def upload(self, buffers: list[Any]) -> Awaitable[None] | None:
+        """None if a call with these `Stored` buffers can be sent now, or else what to wait for first.
+
+        It never raises. A slow upload then holds up no other call.
+        """
+        return None
+
     def call_blocking(self, method: str, *args: Any) -> Any:
         """Call a method that is safe to repeat, and wait for its result, also while the peer restarts."""
         deadline = time.monotonic() + RESTART_S
@@ -81,6 +99,8 @@ class RayTransport(Transport):
         self.actor = actor
 
     def call(self, method: str, *args: Any) -> Awaitable[Any]:
+        if not ray.is_initialized():  # or the call would start a cluster
+            raise Stopped("This process has left the Ray cluster.")
         return ray_result(getattr(self.actor, method).remote(*args))
 
     def _call_and_wait(self, method: str, *args: Any) -> Any:

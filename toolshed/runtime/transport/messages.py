@@ -16,6 +16,7 @@ from toolshed.tool_result import Outcome
 M = TypeVar("M")
 INTERACTIVE, BATCH = 0, 1
 PRIORITIES = {"interactive": INTERACTIVE, "batch": BATCH}
+HEARTBEAT_S = 2.0  # the longest time between a client's heartbeats
 
 #: Beyond the outcomes: `lost` means that an input is gone from the store, and `refused` a full queue.
 Status = Outcome | Literal["lost", "refused"]
@@ -33,6 +34,10 @@ class Call(NamedTuple):
     image: str | None  # the hash of the `image` argument
     lost_ref: str | None  # the id of a lost buffer, which an answer from the cache must not hold
     shared_memory: bool = True  # whether the caller can read segments; a transport clears it
+    episode: str = ""  # for a call that needs a session, the id of its episode
+    revision: str = ""  # the revision of the tool that its episode uses; empty for the newest
+    may_move: bool = False  # the tool has not answered the episode yet, so one with the same schemas will do
+    label: str = ""  # the caller's sample and call, for the worker's log lines
 
 
 class Blob(NamedTuple):
@@ -70,14 +75,15 @@ class Reply(NamedTuple):
     attempts: int = 0
     worker: str = ""
     node: str = ""
+    revision: str = ""
 
 
 class ExchangeRequest(NamedTuple):
     """Client to pool."""
 
     calls: list[Call]
-    session: str
-    resumes: bool  # the pool should already have calls of this session
+    mailbox: str  # the client's name for the place where its replies wait
+    resumes: bool  # the pool should already have calls in this mailbox
     cancelled: list[int]
     wants_room: bool  # the client has calls that wait for room in the queue
 
@@ -89,11 +95,27 @@ class ExchangeResponse(NamedTuple):
     room: list[int]  # how many more calls the queue of each priority takes
 
 
+class Heartbeat(NamedTuple):
+    """Client to pool, every few seconds."""
+
+    client: str
+    episodes: list[str]  # those that are open, and have asked this pool for a session
+
+
+class Usage(NamedTuple):
+    """A measurement of a worker's memory."""
+
+    memory_bytes: int = 0  # gained since the tool loaded; measured only for a tool with sessions
+    gpu_peak_bytes: int = 0
+    largest_session: str = ""  # its episode's id
+
+
 class RunResponse(NamedTuple):
     """Worker to pool, for a list of calls."""
 
     answers: list[Answer]
     seconds: float
+    usage: Usage | None = None  # if there is a new one
 
 
 @dataclass(frozen=True)
@@ -105,6 +127,7 @@ class Loaded:
     fingerprints: dict[str, str]  # of each module and file that it was loaded from, for a run's identity
     pid: int
     node: str
+    revision: str = ""  # equal for workers that were loaded from the same code, weights and arguments
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import pickle
 import threading
@@ -120,6 +121,7 @@ def pack_result(result: ToolResult) -> tuple[bytes, list[Buffer]]:
 
     variables = {str(name): part(value) for name, value in result.variables.items()}
     body = (
+        result.info.traceback,
         str(result.text),
         result.side_effects,
         part(result.value),
@@ -135,9 +137,9 @@ class RemoteResult(ToolResult):
 
     def __init__(self, reply: Reply, info: CallInfo, restore: Restore | None) -> None:
         self.outcome = cast(Outcome, reply.status)
-        self.info = info
         self.stored = [Stored(blob.key, blob.ref, restore) for blob in reply.blobs]
-        body = pickle.loads(reply.body)
+        traceback, *body = pickle.loads(reply.body)
+        self.info = dataclasses.replace(info, traceback=traceback) if traceback else info
         self.text, self.side_effects, self._value, self._variables, self._images, self._videos = body
 
     def _handle(self, part: tuple[bytes, Sequence[int]]) -> Handle:

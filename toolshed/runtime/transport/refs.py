@@ -11,6 +11,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import ray
 
 from toolshed.values.trusted import Buffer
@@ -24,14 +25,17 @@ class BufferLost(Exception):
 class InlineRef:
     """A buffer that travels inside its message, as those of a process without Ray do."""
 
-    data: bytes = field(repr=False)
+    data: Buffer = field(repr=False)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def hex(self) -> str:
         return self.id
 
-    def load(self) -> bytes:
+    def load(self) -> Buffer:
         return self.data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InlineRef, (bytes(self.data), self.id)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,10 @@ def fetch(ref: Any) -> memoryview:
 
 def put(buffer: Buffer) -> Any:
     """A reference that holds on any machine."""
-    return ray.put(OutOfBand(buffer)) if ray.is_initialized() else InlineRef(bytes(buffer))
+    if ray.is_initialized():
+        return ray.put(OutOfBand(buffer))
+    # NumPy copies without holding the GIL, which `bytes` would hold for a tenth of a second at 200 MB.
+    return InlineRef(buffer if type(buffer) is bytes else np.frombuffer(buffer, np.uint8).copy().data)
 
 
 class OutOfBand:

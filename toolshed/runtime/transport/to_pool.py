@@ -21,6 +21,7 @@ from toolshed.runtime.transport.messages import (
     Call,
     ExchangeRequest,
     ExchangeResponse,
+    Heartbeat,
     Reply,
     argument_refs,
     flatten,
@@ -60,6 +61,11 @@ class PoolTransport(RayTransport):
         if response is not None and result_refs(response.replies):
             socket.notify("_release", *ticket)
         return response
+
+    def heartbeat(self, heartbeat: Heartbeat) -> Awaitable[Any]:
+        if self.socket is not None and self.socket.is_open:
+            return self.socket.call("heartbeat", heartbeat)
+        return super().heartbeat(heartbeat)
 
     async def _through_ray(self, exchange: Awaitable[T]) -> T:
         self._open_on_ray += 1

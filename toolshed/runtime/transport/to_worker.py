@@ -25,6 +25,7 @@ from toolshed.runtime.transport.messages import (
     Broken,
     Call,
     RunResponse,
+    Usage,
     argument_refs,
     flatten,
     result_refs,
@@ -126,6 +127,9 @@ class WorkerEndpoint(ABC):
     @abstractmethod
     def run(self, calls: list[Call]) -> RunResponse | Broken: ...
 
+    @abstractmethod
+    def usage(self) -> Usage | None: ...
+
     def export(self, call: Call, buffer: Buffer, may_change: bool) -> Any:
         """For `run`: the reference of a result's buffer, which `may_change` if the tool is called again."""
         if call.shared_memory and (segment := segments.share(buffer)):
@@ -145,8 +149,9 @@ class WorkerEndpoint(ABC):
         buffers = [self._outgoing.pop(position) for position in sorted(self._outgoing)[:count]]
         return first, *map(OutOfBand, buffers), *[None] * (count - len(buffers))
 
-    def ping(self) -> None:
+    def ping(self) -> Usage | None:
         self._segments = []
+        return self.usage()
 
     def connect_socket(self, address: str) -> bool:
         self._connection = connect(address)
