@@ -1,19 +1,26 @@
 # Every target sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# Two test files run at a time. `make test PARALLEL=` runs them in turn.
+PARALLEL ?= --numprocesses 2 --dist loadfile
 SOURCE := toolshed pipelines rl_integration launch conf
 
-.PHONY: demo test test-slow lint bench system-packages
+.PHONY: demo test test-slow test-gpu lint bench system-packages
 
 demo: .venv/vision.installed
 	$(BIN)/toolshed demo
 
 test: .venv/dev.installed system-packages
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-slow: .venv/dev.installed
 	.ci/system-packages slow
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
+
+test-gpu: .venv/dev.installed
+	@$(BIN)/python -P toolshed/_util/host/cuda.py || \
+		{ echo "make test-gpu needs a CUDA card that PyTorch can use. No test was run."; exit 1; }
+	$(BIN)/pytest -m gpu -rs tests/gpu $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
