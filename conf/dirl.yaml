@@ -1,7 +1,7 @@
 # Double Interactive RL; see docs/dirl.md. A recipe fills in these keys. `tools` are all the tools, `policy` is
 # the teacher, and `data` holds the held-out questions.
 defaults:
-  - config
+  - toolshed_base
   - _self_
   - recipe: null
   - override pipeline: dirl
