@@ -104,6 +104,14 @@ class Annotate(Pipeline[Photo]):
     def provider(self) -> Provider | None:
         return self.agent.provider if self.uses_model else None
 
+    def extra_gpus(self) -> int:
+        on_slurm = (self.config.get("cluster") or {}).get("kind") == "slurm"
+        return self.agent.provider.gpus_needed(on_slurm) if self.uses_model else 0
+
+    def use_gpus(self, cards: list[str]) -> None:
+        if self.uses_model:
+            self.agent.provider.use_gpus(cards)
+
     def samples(self) -> Iterable[Photo]:
         return self.photos.values()
 
