@@ -10,7 +10,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.web.sample_runs import answered, append, call, new_run, rollouts
+from toolshed.records import RunFolder
 from toolshed.scoring.regions import encode_mask
+from toolshed.tracing.steps import summarize
 from toolshed.web.runs import index as runs_index
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> é'
@@ -102,28 +104,50 @@ def test_each_bar_of_the_histogram_filters_to_its_count(ask):
 
 def test_a_group_is_one_question_in_one_step(ask):
     listing = ask("/records", run="outputs/grpo", view="groups", step=2)
-    assert (listing["groups"], [item["group"] for item in listing["items"]]) == (15, ["2/0", "2/1", "2/2"])
+    assert [item["group"] for item in listing["items"]] == ["2/0", "2/1", "2/2"]
     group = ask("/group", run="outputs/grpo", group="2/1")
     scores = [member["score"] for member in group["members"]]
     assert scores == sorted(listing["items"][1]["scores"], reverse=True) and len(scores) == 4
     assert group["mean"] == pytest.approx(np.mean(scores))
 
 
-def test_two_runs_are_paired_and_a_fault_is_not_scored(ask):
+def stats(reply):
+    return {stat["label"]: stat["value"] for stat in reply["stats"]}
+
+
+def test_a_training_runs_figures_are_those_of_its_summary(ask, outputs):
+    headline = summarize(RunFolder(outputs / "grpo"))["headline"]
+    assert stats(ask("/records", run="outputs/grpo")) == {
+        "Records": str(headline["rollouts"]),
+        "Mean reward": f"{headline['reward']:.3f}",
+        "Groups": "15",
+        "With equal rewards": f"{headline['equal_reward_groups']:.0%}",
+        "Failed": "0",
+    }
+
+
+def test_other_pipelines_runs_are_paired_by_id_and_a_fault_is_not_scored(ask):
     both = {"a": "outputs/before", "b": "outputs/sweep/after"}
     found = ask("/compare", **both)
-    assert [item["change"] for item in found["items"]] == ["same", "better", "worse", "unscored"]
-    assert found["means"][1] == pytest.approx(
-        np.mean([item["other"]["score"] for item in found["items"][:3]])
+    assert [item["change"] for item in found["items"]] == ["same", "gained", "lost", "same"]
+    assert found["items"][3]["a"]["score"] is None
+    assert (
+        stats(found)["Mean reward of B"]
+        == f"{np.mean([item['b']['score'] for item in found['items'][:3]]):.3f}"
     )
-    assert ids(ask("/compare", **both, change="worse")) == ["q2"]
-    assert ask("/compare", a="outputs/grpo", b="outputs/grpo2")["pairs"] == 60
+    assert ids(ask("/compare", **both, change="lost")) == ["q2"]
 
 
-def test_a_comparison_names_caveats_and_pairs_only_the_same_question(ask, own):
+def test_rollouts_are_paired_by_their_question(ask, outputs):
+    found = ask("/compare", a="outputs/grpo", b="outputs/grpo2")
+    assert [(item["a"]["tries"], item["b"]["tries"]) for item in found["items"]] == [(20, 20)] * 3
+    first, second = (summarize(RunFolder(outputs / name))["headline"]["reward"] for name in ("grpo", "grpo2"))
+    assert stats(found)["B - A"] == f"{second - first:+.3f}"
+
+
+def test_a_comparison_names_caveats(ask, own):
     name, run, image = own
-    other = answered("q1", image)
-    append(run, [answered("q0", image), other | {"input": other["input"] | {"fingerprint": "another"}}])
+    append(run, [answered("q0", image)])
     (run.path / "summary.json").write_text('{"caveats": ["It changed."]}')
     found = ask("/compare", a="outputs/before", b=name)
     assert (found["pairs"], found["notes"]) == (1, [f"{name}: It changed."])
@@ -165,10 +189,10 @@ def test_each_kind_of_record_gets_a_card_and_the_run_is_not_written(ask, own):
         run, [masked, photo, {"id": "own\ud800", "status": "ok", "input": {"file": 7}, "output": {"n": 3}}]
     )
     files = sorted(run.path.rglob("*"))
-    mask, annotation, plain = ask("/records", run=name)["items"]
+    mask, annotation, _ = ask("/records", run=name)["items"]
     assert [mark["kind"] for mark in mask["marks"]] == ["mask", "points"]
     assert (annotation["caption"], annotation["badge"]) == ("cup", "2D only")
-    assert ask("/record", run=name, at=plain["at"])["fields"] == {"file": "7", "n": "3"}
+    assert ask("/record", run=name, id="own\ufffd")["fields"] == {"file": "7", "n": "3"}
     assert sorted(run.path.rglob("*")) == files
 
 
@@ -212,7 +236,7 @@ def test_browsing_filtering_and_comparing(page, server):
     page.get_by_label("Compare outputs/before").check()
     page.get_by_label("Compare outputs/sweep/after").check()
     page.get_by_role("button", name="Compare two").click()
-    page.get_by_role("button", name="Better").click()
+    page.get_by_role("button", name="Higher in B").click()
     expect(page.locator(".column .badge").filter(has_text="wrong")).to_have_count(1)
     expect(page.locator(".column dd")).to_have_text(["[(0.90, 0.5)]", "[(0.50, 0.5)]"])
 
@@ -226,7 +250,7 @@ def test_a_live_training_run_and_its_groups(page, server, own):
     page.get_by_role("button", name="Groups").click()
     expect(page.locator(".card")).to_have_count(1)
     append(run, records[4:])
-    expect(page.get_by_role("img", name="Mean score by step")).to_be_visible()
+    expect(page.get_by_role("img", name="Mean reward by step")).to_be_visible()
     page.locator(".card", has_text="Step 1").click()
     rewards = sorted((record["scores"]["reward"] for record in records[4:]), reverse=True)
     expect(page.locator(".column .score")).to_have_text([f"{reward:.2f}" for reward in rewards])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -17,12 +17,16 @@ from toolshed.images import load_image, to_rgb
 from toolshed.records import ImageRef, Record
 from toolshed.records.cards import Store, annotation_card, plain_card, question_card
 from toolshed.records.report import Card, card_front, card_inside
+from toolshed.results.questions import question_images
 from toolshed.web.image_store import to_jpeg
 from toolshed.web.responses import FOREVER, Json, explain
 from toolshed.web.runs import figures as runs_figures
-from toolshed.web.runs.figures import Filters, change, mean_score
+from toolshed.web.runs.figures import Filters, mean_score
 from toolshed.web.runs.folders import RunFolders
-from toolshed.web.runs.index import Row, RunIndex
+from toolshed.web.runs.index import RunIndex
+from toolshed.web.runs.pairs import pair_runs, typical
+from toolshed.web.runs.results import results
+from toolshed.web.runs.rows import Row
 from toolshed.web.site import Site
 
 PAGE = 48
@@ -39,12 +43,20 @@ class Listing(Filters):
     known: str = ""  # the `version` that the page already shows
 
 
+class Opening(Filters):
+    """The record `offset` places after that with this `id`, among those that the filters choose."""
+
+    run: str
+    id: str
+    offset: int = 0
+
+
 class Comparison(Filters):
-    """The filters choose among the first run's records."""
+    """A question is listed if the filters choose one of its samples in either run."""
 
     a: str
     b: str
-    change: Literal["", "better", "worse", "same", "unscored"] = ""
+    change: Literal["", "gained", "lost", "same"] = ""
     start: int = Field(0, ge=0)
 
 
@@ -62,6 +74,7 @@ def router(site: Site) -> APIRouter:
             card_front(card)
             | (card_inside(card) if opened else {})
             | {"at": row.at, "score": row.score, "step": row.step, "group": row.group}
+            | {"reward": row.reward, "question_images": _question_images(card)}
             for card, row in zip(made, rows, strict=True)
         ]
 
@@ -81,7 +94,7 @@ def router(site: Site) -> APIRouter:
     def records(asked: Annotated[Listing, Query()]) -> Json:
         run, index = folders.describe(asked.run), folders.index(asked.run)
         found = index.refresh()
-        head = {"version": f"{found.version}-{run['state']}", "read": found.read}
+        head = {"version": f"{found.version}-{run['state']}-{run['changed_at']}", "read": found.read}
         if head["version"] == asked.known:
             return Json(head)
         rows = asked.apply(found.rows)
@@ -104,17 +117,20 @@ def router(site: Site) -> APIRouter:
             "page": PAGE,
             "matches": len(chosen if asked.view == "groups" else rows),
         }
-        return Json(
-            head | listed | {"run": run, "damaged": found.damaged, **runs_figures.overview(found.rows)}
-        )
+        whole = runs_figures.overview(found.rows) | results(folders.run(asked.run), index, found)
+        return Json(head | listed | whole | {"run": run, "damaged": found.damaged})
 
     @routes.get("/record")
-    def record(run: str, at: int) -> Json:
-        index = folders.index(run)
-        rows = [row for row in index.refresh().rows if row.at == at]
-        if not rows:
-            raise InputError("The run no longer has this record. Reload the page.")
-        return Json(cards(index, rows, opened=True)[0])
+    def record(asked: Annotated[Opening, Query()]) -> Json:
+        index = folders.index(asked.run)
+        while (found := index.refresh()).read < 1 and _position(found.rows, asked.id) is None:
+            pass  # an address may name the last record of a large run
+        for rows in (asked.apply(found.rows), found.rows):  # the filters may no longer choose it
+            if (position := _position(rows, asked.id)) is not None:
+                position = max(0, min(position + asked.offset, len(rows) - 1))
+                (card,) = cards(index, [rows[position]], opened=True)
+                return Json(card | {"position": position, "matches": len(rows)})
+        raise InputError(f"The run has no record {asked.id[:100]!r}. Choose one of its cards.")
 
     @routes.get("/group")
     def group(run: str, group: str) -> Json:
@@ -126,7 +142,10 @@ def router(site: Site) -> APIRouter:
         if not rows:
             raise InputError(f"The run has no group {group[:100]!r}. Choose one from its Groups view.")
         members = cards(index, rows[:MAX_GROUP], opened=True)
-        return Json({"read": 1, "size": len(rows), "mean": mean_score(rows), "members": members})
+        rewards = [row.reward for row in rows if row.reward is not None]
+        about = {"size": len(rows), "mean": mean_score(rows), "is_evaluation": index.is_evaluation}
+        about["has_equal_rewards"] = len(rewards) > 1 and max(rewards) - min(rewards) < 1e-9
+        return Json({"read": 1, "members": members} | about)
 
     @routes.get("/compare")
     def compare(asked: Annotated[Comparison, Query()]) -> Json:
@@ -135,25 +154,26 @@ def router(site: Site) -> APIRouter:
         first, second = index.refresh(), folders.index(asked.b).refresh()
         if (read := min(first.read, second.read)) < 1:
             return Json({"read": read})
-        paired = runs_figures.pairs(asked.apply(first.rows), second.rows)
-        scored = [pair for pair in paired if change(*pair) != "unscored"]
-        matches = [pair for pair in paired if asked.change in ("", change(*pair))]
+        paired = pair_runs(folders, asked.a, asked.b)
+        matches = [pair for pair in paired.pairs if asked.change in ("", pair.change)]
+        chosen = [{row.question for row in asked.apply(found.rows)} for found in (first, second)]
+        matches = [one for one in matches if one.a[0].question in chosen[0] or one.b[0].question in chosen[1]]
         start, page = _page(matches, asked.start)
         items = [
-            card | {"change": change(a, b), "other": {"at": b.at, "score": b.score}}
-            for card, (a, b) in zip(cards(index, [a for a, _ in page]), page, strict=True)
+            {"title": pair.a[0].question if index.is_evaluation else card["title"], "change": pair.change}
+            | {"caption": card.get("caption"), "a": _side(pair.a), "b": _side(pair.b)}
+            for card, pair in zip(cards(index, [pair.a[0] for pair in page]), page, strict=True)
         ]
-        notes = [f"{run['name']}: {caveat}" for run in runs for caveat in run["caveats"]]
-        if scored and _scoring(index, scored[0][0]) != _scoring(folders.index(asked.b), scored[0][1]):
-            notes.append("The two runs were not scored alike. `toolshed compare` says what differs.")
-        figures = {
-            "notes": notes,
-            "pairs": len(paired),
-            "means": [mean_score([pair[side] for pair in scored]) for side in (0, 1)],
-            "changes": Counter(change(*pair) for pair in paired),
-        }
+        damaged = [
+            f"Damaged lines of {run['name']} are left out: {found.damaged:,}."
+            for run, found in zip(runs, (first, second), strict=True)
+            if found.damaged
+        ]
+        whole = {key: getattr(paired, key) for key in ("stats", "tables", "titles")}
+        whole |= {"notes": paired.notes + damaged, "pairs": len(paired.pairs)}
+        whole["facets"] = runs_figures.facets([pair.a[0] for pair in paired.pairs])
         listed = {"items": items, "start": start, "page": PAGE, "matches": len(matches)}
-        return Json({"read": 1, "runs": runs} | figures | listed)
+        return Json({"read": 1, "runs": runs} | whole | listed)
 
     @routes.get("/picture")
     def picture(run: str, blob: str, side: Annotated[int, Query(ge=16, le=4096)] = 2048) -> Response:
@@ -170,9 +190,20 @@ def _page(items: Sequence[T], start: int) -> tuple[int, Sequence[T]]:
     return start, items[start : start + PAGE]
 
 
-def _scoring(index: RunIndex, row: Row) -> object:
-    """The scorers' settings and code that a record was scored with."""
-    return (index.records([row])[0].get("input") or {}).get("scoring")
+def _position(rows: Sequence[Row], name: str) -> int | None:
+    """In an address, a browser replaces the lone surrogates that a file's name may bring into an id."""
+    names = (row.id if row.id.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", row.id) for row in rows)
+    return next((position for position, each in enumerate(names) if each == name), None)
+
+
+def _side(rows: Sequence[Row]) -> dict[str, Any]:
+    """One run's samples of a question."""
+    shown, tries = typical(rows), sum(row.score is not None for row in rows)
+    return {"id": shown.id, "group": shown.group, "score": mean_score(rows), "tries": tries}
+
+
+def _question_images(card: Card) -> list[ImageRef]:
+    return question_images(card.record) if card.record and "Question" in card.fields else []
 
 
 def _card(record: Record, store: Store) -> Card:

@@ -1,20 +1,22 @@
-"""Filters, counts, groups and pairs over a run's rows. Pure functions."""
+"""Filters, counts, groups and charts over a run's rows. Pure functions."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from toolshed.web.runs.index import Row
+from toolshed.web.runs.rows import Row
 
 _BINS = 10
-_MAX_FUNCTIONS = 100  # a model can invent any number of names
+_MAX_CHOICES = 100  # in a filter's menu: a model can invent any number of functions
 _MAX_POINTS = 400
+_FACETS = ("result", "benchmark", "type", "task")
 
 
 class Filters(BaseModel):
@@ -22,6 +24,9 @@ class Filters(BaseModel):
 
     search: str = ""
     result: str = ""
+    benchmark: str = ""
+    type: str = ""
+    task: str = ""
     tool: str = ""
     outcome: str = ""
     min: float | None = None
@@ -33,8 +38,9 @@ class Filters(BaseModel):
         kept = list(rows)
         for word in self.search.lower().split()[:20]:
             kept = [row for row in kept if word in row.words]
-        if self.result:
-            kept = [row for row in kept if row.result == self.result]
+        for facet in _FACETS:
+            if wanted := getattr(self, facet):
+                kept = [row for row in kept if getattr(row, facet) == wanted]
         if self.tool or self.outcome:
             fitting = set(filter(self._has_call, {row.calls for row in kept}))
             kept = [row for row in kept if row.calls in fitting]
@@ -62,23 +68,24 @@ def mean_score(rows: Sequence[Row]) -> float | None:
     return fmean(scores) if scores else None
 
 
-def overview(rows: Sequence[Row]) -> dict[str, Any]:
-    """The whole run's figures, and each filter's values with their numbers of records."""
+def facets(rows: Sequence[Row]) -> dict[str, list[tuple[str, int]]]:
+    """For each filter that has a menu, its values with their numbers of records."""
     tools: Counter[str] = Counter()
     outcomes: Counter[str] = Counter()
     for calls, number in Counter(row.calls for row in rows).items():
         tools.update(dict.fromkeys((name for name, _ in calls), number))
         outcomes.update(dict.fromkeys((outcome for _, outcome in calls), number))
-    scored = ([row.score for row in group if row.score is not None] for group in groups(rows).values())
-    several = [scores for scores in scored if len(scores) > 1]
+    counts = {facet: Counter(filter(None, map(attrgetter(facet), rows))) for facet in _FACETS}
+    counts |= {"tool": tools, "outcome": outcomes}
+    return {facet: sorted(values.most_common(_MAX_CHOICES)) for facet, values in counts.items()}
+
+
+def overview(rows: Sequence[Row]) -> dict[str, Any]:
+    """The whole run's menus and charts."""
     return {
         "records": len(rows),
-        "mean": mean_score(rows),
-        "groups": len(several),
-        "equal_groups": sum(min(scores) == max(scores) for scores in several),
-        "results": sorted(Counter(row.result for row in rows).items()),
-        "tools": sorted(tools.most_common(_MAX_FUNCTIONS)),
-        "outcomes": sorted(outcomes.items()),
+        "has_groups": any(len(group) > 1 for group in groups(rows).values()),
+        "facets": facets(rows),
         "histogram": _histogram([row.score for row in rows if row.score is not None]),
         "curves": {
             "training": _curve([row for row in rows if not row.is_validation]),
@@ -93,24 +100,6 @@ def groups(rows: Sequence[Row]) -> dict[str, list[Row]]:
         if row.group is not None:
             found[row.group].append(row)
     return found
-
-
-def pairs(first: Sequence[Row], second: Sequence[Row]) -> list[tuple[Row, Row]]:
-    others = {row.pair: row for row in second}
-    return [(row, others[row.pair]) for row in first if row.pair in others]
-
-
-def change(first: Row, second: Row) -> str:
-    """How the second did against the first. A failure has no score, so it is neither better nor worse."""
-    if first.score is None or second.score is None:
-        return "unscored"
-    return (
-        "same"
-        if math.isclose(first.score, second.score, abs_tol=1e-9)
-        else "better"
-        if second.score > first.score
-        else "worse"
-    )
 
 
 def _histogram(scores: Sequence[float]) -> list[dict[str, float]]:

@@ -34,7 +34,7 @@ class RunFolders:
             self.roots[root.name if root.name and root.name not in self.roots else str(root)] = root
         self._found: dict[str, Path] = {}
         self._indexes: LRUCache[str, RunIndex] = LRUCache(_KEPT_INDEXES)
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()  # one for all indexes, since a comparison reads two at once
 
     def scan(self) -> dict[str, Path]:
         self._found = {
@@ -56,8 +56,11 @@ class RunFolders:
 
     def index(self, name: str) -> RunIndex:
         run = self.run(name)
-        with self._lock:
-            return self._indexes.setdefault(name, RunIndex(run.records_path))
+        is_evaluation = "expected_samples" in run.info()  # also of a subclass, which has another name
+        with self.lock:
+            if name not in self._indexes or self._indexes[name].is_evaluation != is_evaluation:
+                self._indexes[name] = RunIndex(run.records_path, is_evaluation, self.lock)
+            return self._indexes[name]
 
     def describe(self, name: str) -> dict[str, Any]:
         """Raises `InputError` for a run that is damaged or of another format."""
@@ -81,6 +84,7 @@ class RunFolders:
             "stopped": (summary or {}).get("stopped"),
             "caveats": [str(each) for each in caveats] if isinstance(caveats, list) else [],
             "changed_at": changed_at,
+            "is_evaluation": "expected_samples" in info,
             "headline": headline if isinstance(headline, dict) else {},
         }
 

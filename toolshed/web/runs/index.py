@@ -5,32 +5,20 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolshed.errors import InputError
 from toolshed.records import Record
 from toolshed.records.lines import read_lines
+from toolshed.results.tally import Tally
+from toolshed.web.runs.rows import Calls, Row, row_of
 
 MAX_LINE_BYTES = 64 * 2**20
 #: One request reads for this long, so that a run of any size shows its first records at once.
 SLICE_S = 0.25
-
-Calls = frozenset[tuple[str, str]]
-
-
-class Row(NamedTuple):
-    at: int  # the line's offset
-    id: str
-    result: str  # right or wrong if it was marked so, or else its status
-    score: float | None
-    calls: Calls  # (function, outcome)
-    step: int | None
-    is_validation: bool
-    group: str | None  # what the samples of one question share, within a step
-    pair: str  # what the same sample has in another run
-    words: str  # to search in
 
 
 class Snapshot(NamedTuple):
@@ -41,11 +29,16 @@ class Snapshot(NamedTuple):
 
 
 class RunIndex:
-    """Thread-safe."""
+    """Thread-safe. Hold `lock` to read the attributes.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
+    Attributes:
+        tally: Of an evaluation, what its figures are made from.
+        calls: Of an evaluation, the number of calls by function and outcome.
+    """
+
+    def __init__(self, path: Path, is_evaluation: bool, lock: threading.RLock) -> None:
+        self.is_evaluation = is_evaluation
+        self._path, self._lock = path, lock
         self._reset(0)
 
     def refresh(self) -> Snapshot:
@@ -57,7 +50,18 @@ class RunIndex:
                 read = 1.0
             except OSError as error:
                 raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
-            return Snapshot(list(self._rows), read, self._damaged, f"{self._inode}-{self._offset}")
+            return self.snapshot()._replace(read=read)
+
+    def snapshot(self) -> Snapshot:
+        """What has been read so far."""
+        with self._lock:
+            return Snapshot(list(self._rows), 1.0, self._damaged, f"{self._inode}-{self._offset}")
+
+    def remembered(self, summarize: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The result of `summarize`, which runs under the lock, and again only once there are new rows."""
+        with self._lock:
+            self._summary = self._summary or summarize()
+            return self._summary
 
     def records(self, rows: Iterable[Row]) -> list[Record]:
         found = []
@@ -72,7 +76,9 @@ class RunIndex:
         self._inode, self._offset, self._damaged, self._last_line = inode, 0, 0, b""
         self._rows: list[Row] = []
         self._shared: dict[Calls, Calls] = {}
-        self._asked: dict[str, int] = {}
+        self._summary: dict[str, Any] | None = None
+        self.tally = Tally()
+        self.calls: Counter[tuple[str, str]] = Counter()
 
     def _read_new_lines(self) -> float:
         deadline = time.monotonic() + SLICE_S
@@ -88,39 +94,18 @@ class RunIndex:
             if line.is_unfinished and len(line.data) < MAX_LINE_BYTES:
                 break
             try:
-                self._rows.append(self._row(line.record))
-            except (AttributeError, LookupError, TypeError, OverflowError):
+                self._add(line.record)
+            except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
                 self._damaged += bool(line.data.strip())
             self._offset, self._last_line = line.end, line.data
             if time.monotonic() > deadline and self._offset < found.st_size:
                 return self._offset / found.st_size
         return 1.0
 
-    def _row(self, record: Any) -> Row:
-        name, asked, scores = record["id"], record.get("input") or {}, record.get("scores") or {}
-        score, step = scores.get("reward", scores.get("score")), record.get("step")
-        question = asked.get("question", "")
-        words = f"{name + ' '}{str(question)[:300]}"
-        if objects := (record.get("output") or {}).get("objects"):
-            words += " ".join(["", *{found["label"] for found in objects}])
-        calls = frozenset((str(call["name"])[:100], str(call["outcome"])) for call in record.get("calls", ()))
-        group = asked.get("question_id") if "repeat" in asked else None
-        pair = f"{name} {asked.get('fingerprint')}"  # two tables may give one id to different questions
-        if "group" in record:  # a rollout's id is random, so it is the n-th try at its question
-            about = str(hash((str(question), str(record.get("images", ())[:1]))))
-            self._asked[about] = tries = self._asked.get(about, 0) + 1
-            group, pair = f"{step}/{record['group']}", f"{about}/{tries}"
-        return Row(
-            at=self._offset,
-            id=name,
-            result=("right" if scores["passed"] else "wrong")
-            if "passed" in scores
-            else str(record["status"]),
-            score=float(score) if isinstance(score, int | float) and abs(score) < 1e100 else None,
-            calls=self._shared.setdefault(calls, calls),
-            step=step if isinstance(step, int) else None,
-            is_validation=bool(asked.get("validation")),
-            group=None if group is None else str(group),
-            pair=pair,
-            words=words.lower(),
-        )
+    def _add(self, record: Any) -> None:
+        row = row_of(record, self._offset, self.is_evaluation)
+        if self.is_evaluation:
+            self.tally.add(record)
+            self.calls.update((call["name"], call["outcome"]) for call in record["calls"])
+        self._rows.append(row._replace(calls=self._shared.setdefault(row.calls, row.calls)))
+        self._summary = None

@@ -1,18 +1,20 @@
 // Runs: the list at `#/runs`, and under it `run`, `group` and `compare`. The address holds every filter.
 import { get } from "./api.js";
-import { el, fill } from "./dom.js";
+import { count, el, fill } from "./dom.js";
 import { mountRun } from "./runs_run.js";
 import { link, poll, stateBadge } from "./runs_parts.js";
 import { mountComparison, mountGroup } from "./runs_side_by_side.js";
 import { ago, empty, icon } from "./ui.js";
 
-const FIGURES = { n: "questions", samples: "samples", rollouts: "rollouts", objects: "objects", score: "score", reward: "reward", failed: "failed", faults: "faults" };
+const FIGURES = { n: "questions", samples: "samples", rollouts: "rollouts", objects: "objects", score: "score", reward: "reward", failed: "failed", faults: "faults", errors: "errors" };
+const PROBLEMS = ["failed", "faults", "errors"];
 
-function headline(figures = {}) {
-  return Object.entries(FIGURES)
-    .filter(([key]) => typeof figures[key] === "number" && (figures[key] || !/^fa/.test(key)))
-    .map(([key, label]) => el("span", { class: /^fa/.test(key) && "bad" },
-      el("b", {}, figures[key].toLocaleString("en", { maximumFractionDigits: 2 })), ` ${label}`));
+function headline({ headline: figures = {}, is_evaluation: isEvaluation }) {
+  const digits = { score: 2, reward: 3 }; // as on the run's own page
+  return Object.entries({ ...FIGURES, ...(isEvaluation && { failed: "failed or not run" }) })
+    .filter(([key]) => typeof figures[key] === "number" && (figures[key] || !PROBLEMS.includes(key)))
+    .map(([key, label]) => el("span", { class: PROBLEMS.includes(key) && "bad" },
+      el("b", {}, key in digits ? figures[key].toFixed(digits[key]) : count(figures[key])), ` ${label}`));
 }
 
 async function mountList(root, { signal }) {
@@ -35,7 +37,7 @@ async function mountList(root, { signal }) {
     return el("tr", {}, el("td", {}, tick),
       el("td", {}, el("a", { href: link("run", { run: run.name }) }, run.name)),
       el("td", {}, stateBadge(run.state)), el("td", {}, run.pipeline), el("td", {}, run.model),
-      el("td", { class: "headline faint" }, run.error ?? headline(run.headline)),
+      el("td", { class: "headline faint" }, run.error ?? headline(run)),
       el("td", { class: "faint" }, run.changed_at > 0 && ago(run.changed_at)));
   }
 

@@ -7,7 +7,7 @@ const chart = (title, aside, body, left, right) =>
     el("div", { class: "row faint" }, el("span", {}, title), aside), body,
     el("div", { class: "row faint axis" }, el("span", {}, left), el("span", {}, right)));
 
-export function histogram(bins, filters, choose) {
+export function histogram(title, bins, filters, choose) {
   if (!bins.length) return null;
   const most = Math.max(...bins.map((bin) => bin.count));
   const [low, high] = [filters.min || -Infinity, filters.max || Infinity].map(Number);
@@ -19,7 +19,7 @@ export function histogram(bins, filters, choose) {
       click: () => choose(isChosen ? { min: "", max: "" } : { min: String(bin.min), max: String(bin.max) }) },
     el("i", { style: { height: `${(100 * bin.count) / most}%` } }));
   });
-  return chart("Scores", null, el("div", { class: "bars" }, bars), short(bins[0].from), short(bins.at(-1).to));
+  return chart(title, null, el("div", { class: "bars" }, bars), short(bins[0].from), short(bins.at(-1).to));
 }
 
 export function curve({ training, validation }, filters, choose) {
@@ -38,7 +38,7 @@ export function curve({ training, validation }, filters, choose) {
       svg("title", {}, `Step ${step}: ${points.filter(([at]) => at === step).map(([, mean]) => mean.toFixed(3)).join(", validation ")}`));
   });
   const aside = [validation.length > 0 && el("span", { class: "good" }, "validation"), el("span", {}, `${low.toFixed(2)} to ${high.toFixed(2)}`)];
-  return chart("Mean score by step", aside,
-    svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": "Mean score by step" },
+  return chart("Mean reward by step", aside,
+    svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": "Mean reward by step" },
       line(training, "training"), line(validation, "validation"), columns), steps[0], steps.at(-1));
 }

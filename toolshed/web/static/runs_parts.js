@@ -1,6 +1,7 @@
 // What the views of Runs share.
 import { badge, count, el, fill } from "./dom.js";
 import { icon, iconButton, notice } from "./ui.js";
+import { table } from "./views.js";
 
 const filled = (query) => new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
 export const link = (view, query) => `#/runs/${view}?${filled(query)}`;
@@ -59,3 +60,27 @@ export function pager({ start, page, matches, items }, go) {
 /** Buttons of which one is pressed. `choices` are [value, label]. */
 export const segments = (choices, current, choose) => el("div", { class: "segments" }, choices.map(([value, label]) =>
   el("button", { "aria-pressed": String(value === (current ?? "")), click: () => choose(value) }, label)));
+
+/** The server's tables, of which the first starts open. `opened` keeps the reader's choice, by title. */
+export const tablePanels = (tables, opened) => tables.map((one, at) =>
+  el("details", { class: "panel results", open: opened[one.title] ?? at === 0, toggle: ({ target }) => (opened[one.title] = target.open) },
+    el("summary", {}, one.title), table(one)));
+
+const MENUS = { result: "Result", benchmark: "Benchmark", type: "Type", task: "Task", tool: "Tool", outcome: "Call outcome" };
+const ONLY_IF_SEVERAL = ["benchmark", "type", "task"];
+
+/** A menu for each of these filters. `draw(facets)` fills in their values, each with its number of matches. */
+export function filterMenus(names, filters, choose) {
+  const nodes = names.map((name) => el("select", { name, "aria-label": MENUS[name], input: ({ target }) => choose({ [name]: target.value }) }));
+  function draw(facets) {
+    for (const menu of nodes) {
+      const chosen = filters[menu.name] ?? "";
+      const counts = new Map([...(chosen ? [[chosen, 0]] : []), ...facets[menu.name]]);
+      menu.hidden = !chosen && counts.size < (ONLY_IF_SEVERAL.includes(menu.name) ? 2 : 1);
+      if (document.activeElement === menu && menu.length === counts.size + 1) continue; // it may be open
+      fill(menu, el("option", { value: "" }, `${menu.ariaLabel}: all`),
+        [...counts].map(([value, number]) => el("option", { value }, `${value} (${count(number)})`))).value = chosen;
+    }
+  }
+  return { nodes, draw };
+}
