@@ -14,6 +14,7 @@ import toolshed
 from toolshed._util.home import home
 from toolshed.errors import require
 
+DEFAULT_PORT = 8766  # the simulator and a robot's API have 8765
 _TOKEN_VARIABLE = "TOOLSHED_MCP_TOKEN"
 
 
@@ -27,7 +28,7 @@ def main(argv: list[str]) -> int:
     add("--allow", nargs="+", default=["*"], metavar="NAME", help="only these tools or tool.method patterns")
     add("--http", action="store_true", help=f"serve HTTP, with the token in ${_TOKEN_VARIABLE} or a new one")
     add("--host", help="default: 127.0.0.1")
-    add("--port", type=int, help="default: 8765; 0 picks a free one")
+    add("--port", type=int, help=f"default: {DEFAULT_PORT}; 0 picks a free one")
     add(
         "--image-dir", metavar="DIR", help="where clients may name images; default: anywhere, on HTTP nowhere"
     )
@@ -62,7 +63,7 @@ def main(argv: list[str]) -> int:
         if host not in ("127.0.0.1", "localhost", "::1"):
             print("warning: this is plain HTTP, so the network can read the token.", file=sys.stderr)
 
-    asyncio.run(serve_http(server, token, host, 8765 if args.port is None else args.port, announce))
+    asyncio.run(serve_http(server, token, host, DEFAULT_PORT if args.port is None else args.port, announce))
     return 0
 
 
