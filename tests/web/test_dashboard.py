@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 
 import httpx
 import numpy as np
@@ -37,7 +38,7 @@ def pool(busy, queued, calls=10, replica="available", since=0):
         stats.waited_s += queued
         feed.tick(queued if second >= since else 0, stats)
     history.take(feed.read(Cursor(), {}), now)
-    return figures(history, now)
+    return figures(history, now, Counter())
 
 
 def test_figures_cover_the_last_ten_seconds():
@@ -105,11 +106,7 @@ def test_a_detached_dashboard_outlives_its_starter(ray_cluster, tmp_path):
             [sys.executable, "-c", main, "--config", config, *flags.split()], text=True
         )
         assert get_toolkit("watched").calculator.add(1, 2).value == 3
-        wait_until(
-            lambda: any(
-                tool["status"] and tool["status"]["outcomes"]["ok"] for tool in news(printed).json()["tools"]
-            )
-        )
+        wait_until(lambda: any(tool["outcomes"].get("ok") for tool in news(printed).json()["tools"]))
     finally:
         shutdown_toolkit("watched")
     with pytest.raises(httpx.ConnectError):

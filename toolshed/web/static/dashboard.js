@@ -10,6 +10,7 @@ const WINDOWS = { 30: "30 s", 60: "1 min", 300: "5 min" };
 const KEPT_S = 300;
 const TICKS = 6;
 const MOST_INCIDENTS = 8;
+const UNKNOWN = { replicas: 0, calls_per_s: 0, hits: null, merged: null }; // a pool's figures while the app does not answer
 
 const pools = new Map(); // by name; they outlast a visit, with the cursor that they are up to
 let cursor = "";
@@ -51,22 +52,27 @@ function toolRow(pool) {
     el("div", { class: "name" }, sound, el("div", {}, title, about)), timeline.node, numbers);
 
   function update(verdict) {
-    const { figures, status, state } = pool;
+    const { figures, status, state, outcomes } = pool;
     const isBottleneck = verdict.bottleneck === pool.name;
     node.classList.toggle("bottleneck", isBottleneck);
     fill(title, el("h2", { class: "clip", title: pool.name }, pool.name));
-    fill(about, state === "up" ? `${plural(figures.replicas, "replica")}, ${percent(figures.busy)} busy`
-      : badge(state === "silent" ? "not answering" : "stopped", "bad"));
+    fill(about, state !== "up" ? badge(state === "silent" ? "not answering" : "stopped", "bad")
+      : figures.is_failing ? badge("failing", "bad")
+      : !figures.replicas && figures.starting ? badge("starting", "warn")
+      : `${plural(figures.replicas, "replica")}, ${percent(figures.busy)} busy`);
     const spread = (times) => status && `Over the last 2,048 calls: ${Object.entries(times).map(([rank, time]) => `${rank} ${seconds(time)}`).join(", ")}`;
     const figure = (label, value, tone, hint) => el("span", { class: tone, title: hint, "data-label": label }, value);
-    const faults = status?.outcomes.fault ?? 0;
+    const { bad_call: refused = 0, tool_error: errors = 0, fault: faults = 0 } = outcomes;
+    const answered = `Of ${plural(sum(Object.values(outcomes), (number) => number), "call")}`;
     fill(numbers,
-      figure("Queue", count(status?.queued ?? 0), isBottleneck && "warn"),
+      figure("Queue", status ? count(status.queued) : "–", isBottleneck && "warn"),
       figure("Wait", figures.wait_s == null ? "–" : seconds(figures.wait_s), isBottleneck && "warn", spread(status?.wait_s)),
       figure("Run", status?.run_s.p99 ? seconds(status.run_s.p50) : "–", null, spread(status?.run_s)),
       figure("Calls/s", rate(figures.calls_per_s), null, status && `${status.mean_batch_size.toFixed(1)} calls in a batch`),
       figure("Cached", percent(figures.hits), null, `Another ${percent(figures.merged ?? 0)} merged with a call in flight`),
-      figure("Faults", count(faults), faults ? "bad" : "faint", status && `${plural(status.restarts, "restart")}, ${count(status.retries)} retried`));
+      figure("Bad calls", count(refused), refused ? "warn" : "faint", answered),
+      figure("Errors", count(errors), errors ? "bad" : "faint", answered),
+      figure("Faults", count(faults), faults ? "bad" : "faint", `${plural(pool.restarts, "restart")}, ${count(pool.retries)} retried`));
   }
   return { node, timeline, update };
 }
@@ -74,20 +80,20 @@ function toolRow(pool) {
 function totals(all) {
   const calls = sum(all, (pool) => pool.figures.calls_per_s);
   const spared = sum(all, ({ figures }) => figures.calls_per_s * (figures.hits + figures.merged));
-  const faults = sum(all, (pool) => pool.status?.outcomes.fault ?? 0);
+  const faults = sum(all, (pool) => pool.outcomes.fault ?? 0);
   const stat = (label, value, tone) => el("div", { class: "stat" }, el("span", { class: "faint" }, label), el("b", { class: tone }, value));
   return [
     stat("Calls a second", rate(calls)),
-    stat("Queued", count(sum(all, (pool) => pool.status?.queued ?? 0))),
+    stat("Queued", all.some((pool) => pool.status) ? count(sum(all, (pool) => pool.status?.queued ?? 0)) : "–"),
     stat("Cached or merged", percent(calls ? spared / calls : null)),
     stat("Replicas up", `${sum(all, (pool) => pool.figures.replicas)} of ${sum(all, (pool) => lasting(pool).length)}`),
-    stat("Restarts", count(sum(all, (pool) => pool.status?.restarts ?? 0))),
+    stat("Restarts", count(sum(all, (pool) => pool.restarts))),
     stat("Faults", count(faults), faults > 0 && "bad"),
   ];
 }
 
 function nodes(all) {
-  const replicas = all.flatMap((pool) => lasting(pool).map((span) => ({ ...span, tool: pool.name })));
+  const replicas = all.filter((pool) => pool.state !== "silent").flatMap((pool) => lasting(pool).map((span) => ({ ...span, tool: pool.name })));
   return [...Map.groupBy(replicas, (replica) => replica.node || "not placed yet")].map(([name, here]) =>
     el("li", {}, el("b", { class: "clip" }, name), el("span", { class: "hosted" },
       [...Map.groupBy(here, (replica) => replica.tool)].map(([tool, own]) =>
@@ -112,7 +118,7 @@ export async function mount(root, { site, signal }) {
     pausedAt = pausedAt == null ? now() : null;
     pause.ariaPressed = pausedAt != null;
   } }, "Pause");
-  const heads = ["Queue", "Wait", "Run", "Calls/s", "Cached", "Faults"].map((label) => el("span", {}, label));
+  const heads = ["Queue", "Wait", "Run", "Calls/s", "Cached", "Bad calls", "Errors", "Faults"].map((label) => el("span", {}, label));
   const legend = [...STATES, "queue"].map((state) => el("span", {}, el("i", { class: state }), state));
   fill(root, el("div", { class: "content" },
     el("div", { class: "toolbar" }, verdict, el("div", { class: "actions" }, windows, pause)),
@@ -147,8 +153,7 @@ export async function mount(root, { site, signal }) {
       rows.clear();
       fill(table, all.map((pool) => rows.set(pool, toolRow(pool)).get(pool).node));
     }
-    if (news.problem || !news.verdict) say("bad", "The toolkit is not running", news.problem);
-    else say(news.verdict.tone, news.verdict.title, news.verdict.detail);
+    say(news.verdict.tone, news.verdict.title, news.verdict.detail);
     for (const row of rows.values()) row.update(news.verdict);
     fill(stats, totals(all));
     fill(nodeList, nodes(all));
@@ -163,7 +168,8 @@ export async function mount(root, { site, signal }) {
       if (pausedAt == null) show(news);
     } catch (error) {
       if (!error.expected) throw error;
-      say("bad", "Out of touch", error.message);
+      for (const pool of pools.values()) Object.assign(pool, { state: "silent", status: null, figures: UNKNOWN });
+      show({ now: now(), verdict: { tone: "bad", title: "Out of touch", detail: error.message } });
     } finally {
       if (!signal.aborted) setTimeout(poll, POLL_MS);
     }
