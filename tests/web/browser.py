@@ -1,6 +1,7 @@
 """The system's Chromium, kept from calling home."""
 
 import contextlib
+import io
 import shutil
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -14,3 +15,11 @@ def launch():
     assert path, "This needs Chromium on PATH."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-sync"])
+
+
+def upload(page, name, content):
+    """Choose a file in the page's chooser. `content` is its bytes, or an image to save as PNG."""
+    if not isinstance(content, bytes):
+        content.save(file := io.BytesIO(), "PNG")
+        content = file.getvalue()
+    page.locator("input[type=file]").set_input_files({"name": name, "mimeType": "", "buffer": content})

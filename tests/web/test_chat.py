@@ -148,7 +148,7 @@ def test_a_missing_key_and_a_dead_server_say_what_to_do(server, api, site, monke
         dead = say(
             client, "Hello", model={"provider": "vllm", "base_url": address, "api_key": "sk-a-pasted-key"}
         )
-    assert dead["can_continue"] and "Check that the model's server runs" in dead["ending"]["text"]
+    assert dead["can_continue"] and "Check that the server is running" in dead["ending"]["text"]
     assert "pasted-key" not in (site["chats"] / dead["id"] / "chat.json").read_text()
 
 

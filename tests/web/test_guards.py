@@ -81,7 +81,7 @@ def test_an_upload_comes_back_and_a_bad_one_is_explained(server, api):
     for data, words in [
         (b"<svg/>", "Readable formats"),
         (b"", "empty"),
-        (png((8000, 7000), "1"), "Scale it"),
+        (png((9000, 8000), "1"), "Scale it"),
     ]:
         reply = client.post("images", content=data)
         assert reply.status_code == 400 and words in reply.json()["error"]
@@ -91,7 +91,7 @@ def test_an_upload_comes_back_and_a_bad_one_is_explained(server, api):
 def test_a_body_past_the_limit_is_refused(server, api, chunked):
     data = bytes(MAX_UPLOAD_BYTES + 1)
     reply = api(server).post("images", content=iter([data]) if chunked else data)
-    assert reply.status_code == 413 and "32 MB" in reply.json()["error"]
+    assert reply.status_code == 413 and "64 MB" in reply.json()["error"]
 
 
 def test_the_store_drops_the_image_used_longest_ago():

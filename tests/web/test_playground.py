@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 
 from tests.runtime.fake_tools import wait_until
+from tests.web.local_tools import LocalToolkit
 from toolshed import BaseTool, ToolFault, ToolResult, get_tool_class, tool_method
 from toolshed.demo_photo import motorcycle
 from toolshed.geometry import Camera, cloud_from_depth
 from toolshed.grasping.gripper import Gripper
-from toolshed.runtime.episode.episode import Episode
-from toolshed.sdk.schema import describe, describe_class
-from toolshed.web.playground import api as playground
+from toolshed.sdk.schema import describe_class
+from toolshed.web.playground import bench as playground
 from toolshed.web.playground import scene as playground_scene
 from toolshed.web.playground.forms import marks, pick
 from toolshed.web.playground.scene import scene_of, shape_of
@@ -104,27 +104,15 @@ class FakeMasks(BaseTool):
         raise ToolFault("the camera is unplugged")
 
 
-class FakeToolkit:
-    """Tools in this process, which spares these tests a cluster."""
-
-    def __init__(self, *tools):
-        self.tools, self.specs = tools, {tool.get_name(): describe(tool) for tool in tools}
-
-    def with_priority(self, priority):
-        return self
-
-    def episode(self, **options):
-        return Episode(None, local_tools=self.tools, **options)
-
-
 def test_results_pass_from_tool_to_tool_and_boxes_stay_with_their_cloud(serve, api, monkeypatch):
     tools = FakeMasks(), get_tool_class("depth_estimator")(model_id=None), get_tool_class("bounding_box")()
-    client = api(serve(toolkit=FakeToolkit(*tools)))
+    client = api(serve(toolkit=LocalToolkit(*tools)))
+    key = client.post("playground").json()["id"]
 
     def call(name, **arguments):
-        return client.post("playground/calls", json={"name": name, "arguments": arguments}).json()
+        return client.post(f"playground/{key}/calls", json={"name": name, "arguments": arguments}).json()
 
-    client.post("playground/images", json={"id": client.post("images/example").json()["id"]})
+    client.post(f"playground/{key}/images", json={"ids": [client.post("images/example").json()["id"]]})
     call("masks.middle", image_index=0)
     for _ in range(2):
         call("depth_estimator.estimate_depth_with_pointcloud", image_index=0)
@@ -135,10 +123,10 @@ def test_results_pass_from_tool_to_tool_and_boxes_stay_with_their_cloud(serve, a
         focal_length_px="$focal_length_px",
     )
     assert [[shape["kind"] for shape in scene["shapes"]] for scene in state["scenes"]] == [["box"], []]
-    assert [image["source"] for image in state["images"]] == [0, 0, 0, 0]
+    assert [image["photo"] for image in state["images"]] == [0, 0, 0, 0]
     assert {"point_cloud", "point_cloud_1", "mask", "extent"} < {each["name"] for each in state["variables"]}
     scene = state["scenes"][0]
-    assert len(client.get(f"playground/scenes/{scene['id']}").content) == 15 * np.count_nonzero(
+    assert len(client.get(f"playground/{key}/scenes/{scene['id']}").content) == 15 * np.count_nonzero(
         motorcycle()[1]
     )
 
@@ -152,13 +140,13 @@ def test_results_pass_from_tool_to_tool_and_boxes_stay_with_their_cloud(serve, a
     assert call("masks.middle", image_index=99)["calls"][-1]["outcome"] == "bad_call"
     monkeypatch.setattr(playground, "MOST_CALLS", 7)
     assert "Start over" in call("masks.middle", image_index=0)["error"]
-    assert len(client.get("playground").json()["calls"]) == 7
-    assert client.delete("playground").json() == {"images": [], "calls": [], "variables": [], "scenes": []}
-    assert "Reload" in client.get(f"playground/scenes/{scene['id']}").json()["error"]
+    assert len(client.get("playground", params={"bench": key}).json()["calls"]) == 7
+    assert client.delete(f"playground/{key}").json()["calls"] == []
+    assert "started over" in client.get(f"playground/{key}/scenes/{scene['id']}").json()["error"]
 
 
 def test_without_tools_the_playground_says_how_to_get_some(serve, api):
-    assert "toolshed ui --config" in api(serve()).get("playground").json()["error"]
+    assert "toolshed ui --config" in api(serve()).get("playground/tools").json()["error"]
 
 
 @pytest.mark.slow
@@ -187,7 +175,7 @@ def test_a_click_segments_the_demo_photo_and_its_box_turns_in_3d(vision_toolkit,
         position={"x": 0.55 * size["width"], "y": 0.38 * size["height"]}
     )  # the red tank
     expect(latest).to_contain_text("$segmentation_mask", timeout=300_000)
-    state = api(server).get("playground").json()
+    state = api(server).get("playground", params={"bench": page.evaluate("localStorage.playground")}).json()
     assert state["calls"][0]["arguments"] == pytest.approx(
         {"x": 0.55, "y": 0.38, "image_index": 0}, abs=0.005
     )

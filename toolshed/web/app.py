@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 from toolshed._version import __version__
 from toolshed.demo_photo import CREDIT, motorcycle
 from toolshed.errors import ToolshedError
-from toolshed.images import attach_depth, load_image
-from toolshed.web.image_store import MAX_UPLOAD_BYTES, MAX_UPLOAD_PIXELS, to_jpeg
+from toolshed.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, attach_depth, load_image, load_video
+from toolshed.web.image_store import MAX_UPLOAD_BYTES, MAX_VIDEO_UPLOAD_BYTES, to_jpeg
 from toolshed.web.responses import FOREVER, Json, explain
 from toolshed.web.site import Site
 
@@ -44,7 +44,10 @@ def create_app(site: Site) -> FastAPI:
                 "version": __version__,
                 "toolkit": toolkit and {"name": toolkit.router_name, "tools": toolkit.get_active_tools()},
                 "start_page": site.start_page or ("chat" if toolkit else "runs"),
-                "max_upload_bytes": MAX_UPLOAD_BYTES,
+                "uploads": {
+                    "images": {"max_bytes": MAX_UPLOAD_BYTES, "suffixes": sorted(IMAGE_SUFFIXES)},
+                    "videos": {"max_bytes": MAX_VIDEO_UPLOAD_BYTES, "suffixes": sorted(VIDEO_SUFFIXES)},
+                },
             }
         )
 
@@ -71,7 +74,12 @@ def _add_images(app: FastAPI, site: Site) -> None:
     @app.post("/api/images")
     async def upload(request: Request) -> Json:
         data = await request.body()
-        return Json(await asyncio.to_thread(lambda: site.images.put(load_image(data, MAX_UPLOAD_PIXELS))))
+        return Json(await asyncio.to_thread(lambda: site.images.put(load_image(data))))
+
+    @app.post("/api/videos")
+    async def upload_video(request: Request) -> Json:
+        data = await request.body()
+        return Json(await asyncio.to_thread(lambda: [site.images.put(frame) for frame in load_video(data)]))
 
     @app.post("/api/images/example")
     def example() -> Json:

@@ -15,10 +15,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolshed.web.image_store import MAX_UPLOAD_BYTES
+from toolshed.web.image_store import MAX_UPLOAD_BYTES, MAX_VIDEO_UPLOAD_BYTES
 from toolshed.web.responses import Json
 
 MAX_BODY_BYTES = 2**20
+_UPLOAD_LIMITS = {"/api/images": MAX_UPLOAD_BYTES, "/api/videos": MAX_VIDEO_UPLOAD_BYTES}
 
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::(?P<port>[0-9]{1,5}))?")
 _STYLE = (
@@ -63,7 +64,7 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         request = Request(scope)
-        limit = MAX_UPLOAD_BYTES if scope["path"] == "/api/images" else MAX_BODY_BYTES
+        limit = _UPLOAD_LIMITS.get(scope["path"], MAX_BODY_BYTES)
         too_large = f"That is over the limit of {limit >> 20} MB. Send something smaller."
         received = 0
 

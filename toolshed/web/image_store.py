@@ -12,11 +12,12 @@ from PIL import Image
 
 from toolshed.errors import InputError
 from toolshed.images import depth_of, to_rgb
+from toolshed.images.video import MAX_CARRIED_BYTES
 from toolshed.values.trusted import digest
 
-MAX_UPLOAD_BYTES = 32 * 2**20
-MAX_UPLOAD_PIXELS = 50_000_000
-_KEPT_PIXELS = 150_000_000
+MAX_UPLOAD_BYTES = 64 * 2**20
+MAX_VIDEO_UPLOAD_BYTES = MAX_CARRIED_BYTES  # so that tools can decode other frames of any upload
+_KEPT_PIXELS = 256_000_000
 
 
 class Shown(TypedDict):

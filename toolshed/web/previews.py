@@ -40,9 +40,18 @@ def preview(value: Any, images: ImageStore) -> Preview:
     return {"kind": kind, "summary": summary, "image": images.put(small)}
 
 
+def is_reconstruction(value: Any) -> bool:
+    """Whether it is what `scene.reconstruct` stores."""
+    keys = {"poses", "cameras", "points", "colors", "up", "image_indices"}
+    return isinstance(value, dict) and keys <= value.keys() and len(value["points"]) > 0
+
+
 def _describe(value: Any) -> tuple[Kind, str, Image.Image | None]:
     if isinstance(value, Image.Image):
         return "image", f"image, {value.width} × {value.height}", value
+    if is_reconstruction(value):
+        summary = f"{len(value['poses'])} cameras and {len(value['points']):,} points"
+        return "cloud", summary, _from_above(np.asarray(value["points"]))
     if not isinstance(value, np.ndarray):
         size = f" of {len(value):,}" if isinstance(value, list | tuple | dict) else ""
         return "value", type(value).__name__ + size, None

@@ -21,8 +21,9 @@ from toolshed.agent.checkpoint import conversation_prompt
 from toolshed.agent.messages import Message
 from toolshed.agent.stored import store_message
 from toolshed.errors import InputError
+from toolshed.images.video import DEFAULT_FRAMES
 from toolshed.runtime.episode.variables import loaded
-from toolshed.web.chat.folder import ChatFolder, Conversation, sharegpt_zip
+from toolshed.web.chat.folder import ChatFolder, Conversation, conversation_zip, sharegpt_zip
 from toolshed.web.chat.models import ModelChoice, Models
 from toolshed.web.chat.session import CHAT_PROMPT, Chat
 from toolshed.web.previews import Preview, preview
@@ -32,12 +33,16 @@ from toolshed.web.site import Site
 MAX_IMAGES = 16
 _KEPT_OPEN = 8
 _PREVIEWS = 50
+_PARTIAL_EVERY_S = 0.05
+
+#: A video, as the ids of its frames.
+Frames = Annotated[list[str], Field(min_length=1, max_length=DEFAULT_FRAMES)]
 
 
 class Question(BaseModel):
     chat: str | None = None
     text: str = ""
-    images: list[str] = Field([], max_length=MAX_IMAGES)
+    images: list[str | Frames] = Field([], max_length=MAX_IMAGES)
     model: ModelChoice
     system: str | None = None
     max_turns: int | None = Field(None, ge=1, le=100)
@@ -54,12 +59,15 @@ class Chats:
         self._heading = functools.lru_cache(4096)(self._read_heading)
 
     def headings(self) -> list[dict[str, Any]]:
+        unsaved = {name: chat.conversation for name, chat in dict(self.open).items() if not chat.is_saved}
         found = [
             (ChatFolder(file.parent).changed_at(), file.parent.name) for file in self.root.glob("*/chat.json")
         ]
+        newest_first = sorted(((at, name) for at, name in found if at and name not in unsaved), reverse=True)
         return [
-            self._heading(name, at) for at, name in sorted((pair for pair in found if pair[0]), reverse=True)
-        ]
+            {"id": name, "changed_at": time.time(), "title": said.title, "model": "not saved"}
+            for name, said in unsaved.items()
+        ] + [self._heading(name, at) for at, name in newest_first]
 
     def folder(self, name: str) -> ChatFolder:
         if name in self.open:
@@ -76,20 +84,20 @@ class Chats:
         async with self._reading:
             folder, chat = self.folder(name), self.open.get(name)
             # Another app may have added to it.
-            if chat is None or (chat.provider is None and folder.changed_at() not in (chat.saved_at, None)):
+            if chat is None or (_is_idle(chat) and folder.changed_at() not in (chat.saved_at, None)):
                 chat = self.create(folder, await asyncio.to_thread(folder.read))
-            self.keep(chat)
+            await self.keep(chat)
             return chat
 
     def create(self, folder: ChatFolder, conversation: Conversation) -> Chat:
         return Chat(folder, conversation, self._site.tools() if self._site.toolkit else None)
 
-    def keep(self, chat: Chat) -> None:
-        self.open.pop(chat.folder.path.name, None)
+    async def keep(self, chat: Chat) -> None:
+        earlier = self.open.pop(chat.folder.path.name, chat)
         self.open[chat.folder.path.name] = chat
-        for name in list(self.open)[:-_KEPT_OPEN]:
-            if self.open[name].provider is None:
-                del self.open[name]
+        dropped = [self.open.pop(name) for name in list(self.open)[:-_KEPT_OPEN] if _is_idle(self.open[name])]
+        for other in dropped + [earlier] * (earlier is not chat):
+            await other.close()
 
     def _read_heading(self, name: str, changed_at: float) -> dict[str, Any]:
         try:
@@ -114,7 +122,8 @@ def router(site: Site) -> APIRouter:
 
     @routes.post("/ask")
     async def ask(question: Question) -> Json:
-        images = [site.images.get(key) for key in question.images]
+        held = site.images.get
+        images = [held(one) if isinstance(one, str) else list(map(held, one)) for one in question.images]
         in_use = [chat.provider for chat in chats.open.values()]
         provider = await asyncio.to_thread(models.provider, question.model, in_use)
         prompt = await asyncio.to_thread(conversation_prompt, provider, CHAT_PROMPT)
@@ -128,7 +137,7 @@ def router(site: Site) -> APIRouter:
         else:
             chat = await chats.get(question.chat)
         chat.ask(provider, question.text, images, prompt)
-        chats.keep(chat)
+        await chats.keep(chat)
         return Json({"id": chat.folder.path.name})
 
     @routes.get("/saved/{name}")
@@ -143,21 +152,31 @@ def router(site: Site) -> APIRouter:
     @routes.get("/saved/{name}/export")
     async def export(name: str, layout: Literal["folder", "sharegpt"]) -> Response:
         chat = await chats.get(name)
-        as_sharegpt = functools.partial(sharegpt_zip, name, chat.history(), chat.conversation.tools)
-        data = await asyncio.to_thread(as_sharegpt if layout == "sharegpt" else chat.folder.as_zip)
+        said = chat.snapshot()
+        if layout == "sharegpt":
+            data = await asyncio.to_thread(
+                sharegpt_zip, name, chat.history_to_last_turn(), said.tools, said.prompt or CHAT_PROMPT
+            )
+        else:
+            data = await asyncio.to_thread(conversation_zip, name, said)
         return Response(data, media_type="application/zip")
 
     @routes.delete("/saved/{name}")
     async def delete(name: str) -> Json:
         path = chats.folder(name).path
         if chat := chats.open.get(name):
-            await chat.stop()
+            await chat.close()
             chats.open.pop(name, None)
         if path.exists():
             await asyncio.to_thread(path.unlink if path.is_symlink() else lambda: shutil.rmtree(path))
         return Json({})
 
     return routes
+
+
+def _is_idle(chat: Chat) -> bool:
+    """Whether its folder holds all that it does."""
+    return chat.provider is None and chat.is_saved
 
 
 async def _updates(chat: Chat, start: int, site: Site) -> AsyncIterator[dict[str, Any]]:
@@ -180,6 +199,7 @@ async def _updates(chat: Chat, start: int, site: Site) -> AsyncIterator[dict[str
             "title": said.title,
             "busy": chat.provider is not None,
             "ending": chat.ending,
+            "partial": chat.partial,
         }
         state["can_continue"] = not state["busy"] and chat.awaits_answer()
         state["unsaved"] = [name for name in said.unsaved if name not in variables]
@@ -192,6 +212,11 @@ async def _updates(chat: Chat, start: int, site: Site) -> AsyncIterator[dict[str
         if not state["busy"]:
             return
         await changed.wait()
+        while chat.partial and len(said.messages) == start:  # only the text grows, so nothing else is sent
+            changed = chat.changed
+            yield {"partial": chat.partial}
+            await asyncio.sleep(_PARTIAL_EVERY_S)
+            await changed.wait()
 
 
 def _preview(handle: Any, site: Site) -> Preview:

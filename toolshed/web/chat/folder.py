@@ -18,10 +18,10 @@ from PIL.Image import Image
 
 from toolshed._util.files import inside, read_json, replacing, to_json
 from toolshed.agent.messages import Message
+from toolshed.agent.prompt import PromptSpec
 from toolshed.agent.stored import load_message, store_message
-from toolshed.datasets.sharegpt import write_sharegpt
+from toolshed.datasets.sharegpt import sft_example, write_sharegpt
 from toolshed.errors import InputError
-from toolshed.formats import build_training_example
 from toolshed.images import load_image, to_rgb
 from toolshed.records import Blobs
 from toolshed.runtime.episode.variables import loaded
@@ -37,6 +37,8 @@ class Conversation:
 
     Attributes:
         messages: All that happened, with the calls that faulted, which a model never sees.
+        tools: The schemas of every function that a model was offered in it.
+        prompt: The spec of the last answer. The first release did not save it.
         images: By `image_index`.
         variables: Each name's values, oldest first. They may be handles.
         unsaved: The variables that an earlier save had to leave out.
@@ -50,6 +52,7 @@ class Conversation:
     images: Sequence[Image] = ()
     variables: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     unsaved: Sequence[str] = ()
+    prompt: PromptSpec | None = None
 
 
 class ChatFolder:
@@ -85,6 +88,7 @@ class ChatFolder:
                 images=[load(image) for image in document["images"]],
                 variables={name: list(map(load, values)) for name, values in document["variables"].items()},
                 unsaved=list(map(str, document["unsaved"])),
+                prompt=_read_prompt(document["prompt"]) if "prompt" in document else None,
             )
         except (
             LookupError,
@@ -128,27 +132,35 @@ class ChatFolder:
             "variables": variables,
             "unsaved": sorted(unsaved),
         }
+        if conversation.prompt is not None:
+            document["prompt"] = conversation.prompt.model_dump(mode="json")
         with replacing(self.path / "chat.json") as file:
             file.write(to_json(document, indent=1))
         self._saved = now
 
-    def as_zip(self) -> bytes:
-        """The folder, to unpack among another machine's conversations."""
-        return _zipped(self.path, self.path.name)
 
-
-def sharegpt_zip(name: str, messages: Sequence[Message], tools: Sequence[Schema]) -> bytes:
-    """The conversation up to the model's last turn, as an SFT set of one example."""
-    turns = [position for position, message in enumerate(messages) if message.role == "assistant"]
-    if not turns:
-        raise InputError("The model has not replied yet, so there is no example to export.")
+def conversation_zip(name: str, conversation: Conversation) -> bytes:
+    """A folder to unpack among another machine's conversations. It is written afresh, saved or not."""
     with tempfile.TemporaryDirectory() as scratch:
-        blobs, folder = Blobs(Path(scratch)), Path(scratch) / "set"
-        example = build_training_example(
-            messages[: turns[-1] + 1], tools, lambda image: blobs.put(to_rgb(image))["blob"], task_id=name
-        )
-        write_sharegpt([example | {"images": [Path(scratch) / blob for blob in example["images"]]}], folder)
-        return _zipped(folder, f"{name}-sharegpt")
+        ChatFolder(Path(scratch)).write(conversation)
+        return _zipped(Path(scratch), name)
+
+
+def sharegpt_zip(
+    name: str, messages: Sequence[Message], tools: Sequence[Schema], prompt: PromptSpec
+) -> bytes:
+    """The conversation up to the model's last turn, as an SFT set of one example."""
+    example = sft_example(messages, tools, prompt) | {"task_id": name}
+    with tempfile.TemporaryDirectory() as scratch:
+        write_sharegpt([example], Path(scratch) / "set")
+        return _zipped(Path(scratch) / "set", f"{name}-sharegpt")
+
+
+def _read_prompt(saved: Mapping[str, Any]) -> PromptSpec:
+    """A later release may have saved more fields, which must not keep a conversation from opening."""
+    known = {key: value for key, value in saved.items() if key in PromptSpec.model_fields}
+    limits = {key: value for key, value in saved["limits"].items() if key in vars(PromptSpec().limits)}
+    return PromptSpec().changed(**known | {"limits": limits})
 
 
 def _zipped(folder: Path, name: str) -> bytes:

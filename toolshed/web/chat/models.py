@@ -44,7 +44,7 @@ class Models:
 
     def __init__(self, policy: Mapping[str, Any]) -> None:
         self._policy = {key: value for key, value in policy.items() if value is not None}
-        self._built: dict[ModelChoice, Provider] = {}
+        self._built: list[tuple[ModelChoice | None, Provider]] = []  # with the choice that it serves again
         self._lock = threading.Lock()
 
     def offers(self) -> list[dict[str, Any]]:
@@ -55,11 +55,16 @@ class Models:
     def provider(self, choice: ModelChoice, in_use: Collection[Provider | None]) -> Provider:
         """A checked provider. The others are closed unless `in_use`, since a local one holds its weights."""
         with self._lock:
-            if choice not in self._built:
-                self._built[choice] = self._build(choice)
-            for other in [key for key, built in self._built.items() if key != choice and built not in in_use]:
-                self._built.pop(other).close()
-            return self._built[choice]
+            chosen = next((built for key, built in self._built if key == choice), None)
+            if chosen is None:
+                chosen = self._build(choice)
+                # Given no model, a provider keeps the first that its server names. The server may change it.
+                self._built.append((choice if chosen.model else None, chosen))
+            for key, built in list(self._built):
+                if built is not chosen and built not in in_use:
+                    self._built.remove((key, built))
+                    built.close()
+            return chosen
 
     def _build(self, choice: ModelChoice) -> Provider:
         name = choice.provider

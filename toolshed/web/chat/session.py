@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import itertools
 import logging
 from collections.abc import Sequence
@@ -12,9 +13,11 @@ from PIL.Image import Image
 
 from toolshed.agent.messages import Message, valid_text
 from toolshed.agent.prompt import CONVERSATION, PromptSpec
-from toolshed.agent.providers import Provider, ProviderFault
+from toolshed.agent.providers import Provider
+from toolshed.agent.providers.base import ContextFull, TextKind
 from toolshed.agent.rollout import Rollout, answered_part
 from toolshed.errors import ConfigError, ToolshedError
+from toolshed.images import video_text
 from toolshed.prompts import COORDINATE_CONVENTIONS_PROMPT
 from toolshed.runtime.episode.episode import Episode
 from toolshed.web.chat.folder import ChatFolder, Conversation
@@ -41,6 +44,10 @@ _ENDINGS = {
     "context_full": "The conversation no longer fits the model's context. Start a new one.",
     "refusal": "The model refused to go on.",
 }
+_FINAL = ("max_total_pixels", "context_full")  # going on would end in the same way
+
+#: An image, or the frames of a video.
+Attachment = Image | list[Image]
 
 
 class Chat:
@@ -48,39 +55,44 @@ class Chat:
 
     Attributes:
         provider: The model that is answering, or None between answers.
-        ending: Why the model last stopped, if it had not answered: its `text`, and whether it `is_error`.
+        ending: Why the model last stopped, if it had not answered: its `text`, whether it `is_error`, and
+            whether it `is_final`, so that only a new conversation helps.
+        partial: The `text` and `reasoning` of the turn that the model is writing, so far.
+        is_saved: False after a save that failed, when this object holds the only copy.
         changed: Set, and replaced, whenever there is something new to show.
     """
 
     def __init__(self, folder: ChatFolder, conversation: Conversation, toolkit: ToolkitClient | None) -> None:
         self.folder, self.saved_at = folder, folder.changed_at()
-        self.episode = Episode(toolkit, conversation.images)
+        self.episode = toolkit.episode(conversation.images) if toolkit else Episode(None, conversation.images)
         for name, history in conversation.variables.items():
             for value in history:
                 self.episode.store(name, value)
         self.conversation = conversation
         self.provider: Provider | None = None
         self.ending: dict[str, Any] | None = None
+        self.partial: dict[TextKind, str] = {}
+        self.is_saved = True
         self.changed = asyncio.Event()
         self._answering: asyncio.Task[None] | None = None
         self._rollout: asyncio.Task[Any] | None = None
         self._is_stopped = False
 
-    def ask(self, provider: Provider, text: str, images: Sequence[Image], prompt: PromptSpec) -> None:
-        """Add a message and start the answer. With neither text nor images, carry on from the last one."""
+    def ask(self, provider: Provider, text: str, attached: Sequence[Attachment], prompt: PromptSpec) -> None:
+        """Add a message and start the answer. With nothing in it, carry on from the last one."""
         said = self.conversation
         if self.provider is not None:
             raise ConfigError("The model is still answering. Wait for it, or stop it.")
-        if text.strip() or images:
-            for image in images:
-                self.episode.add_image(image)
-                self.episode.store("input_image", image)
-            said.messages.append(Message("user", text, list(images)))
+        if text.strip() or attached:
+            said.messages.append(self._user_message(text, attached))
             said.title = said.title or valid_text(" ".join(text.split())[:80])
         elif not self.awaits_answer():
             raise ConfigError("There is nothing to answer. Write a message first.")
-        said.tools = self.episode.schemas()
-        said.system = prompt.system_text(said.tools)
+        # Earlier turns may have called functions that this app does not have.
+        said.tools = list(
+            {one["function"]["name"]: one for one in (*said.tools, *self.episode.schemas())}.values()
+        )
+        said.system, said.prompt = prompt.system_text(said.tools), prompt
         self.provider, self.ending, self._is_stopped = provider, None, False
         self._answering = asyncio.create_task(self._answer(provider, prompt))
         self._announce()
@@ -93,38 +105,74 @@ class Chat:
         if self._answering is not None:
             await asyncio.wait([self._answering])
 
+    async def close(self) -> None:
+        """Stop, and free the episode."""
+        async with self.episode:
+            await self.stop()
+
+    def snapshot(self) -> Conversation:
+        """All that the page shows now. A call that is still running has a reply that says so."""
+        messages = list(self.conversation.messages)
+        replies = list(itertools.takewhile(lambda message: message.role == "tool", reversed(messages)))
+        answered = {reply.call.id for reply in replies if reply.call}
+        for call in messages[-len(replies) - 1].tool_calls if len(messages) > len(replies) else ():
+            if call.id not in answered:
+                messages.append(Message("tool", "It had not answered yet.", call=call, outcome="fault"))
+        variables, images = self.episode.variables.histories(), self.episode.images
+        return dataclasses.replace(self.conversation, messages=messages, variables=variables, images=images)
+
     def awaits_answer(self) -> bool:
         return self.history()[-1].role in ("user", "tool")
 
-    def history(self) -> list[Message]:
+    def history_to_last_turn(self) -> list[Message]:
+        """`history`, which during an answer ends with the model's last turn, also if its calls still run."""
+        messages = self.conversation.messages
+        last = max((at for at, message in enumerate(messages) if message.role != "tool"), default=None)
+        if self.provider is None or last is None or messages[last].role != "assistant":
+            return self.history()
+        return [*self.history(last), messages[last]]
+
+    def history(self, end: int | None = None) -> list[Message]:
         """The messages as a model gets them: replies in their calls' order, and no call that faulted."""
-        messages, history = self.conversation.messages, [Message("system", self.conversation.system)]
+        messages, history = self.conversation.messages[:end], [Message("system", self.conversation.system)]
         for position, message in enumerate(messages):
             if message.role != "tool":
                 replies = itertools.takewhile(lambda later: later.role == "tool", messages[position + 1 :])
                 history += answered_part(message, list(replies))
         return history
 
+    def _user_message(self, text: str, attached: Sequence[Attachment]) -> Message:
+        lines, images = [], []
+        for one in attached:
+            added = one if isinstance(one, list) else [one]
+            indices = [self.episode.add_image(image) for image in added]
+            self.episode.store("input_image", added[0])
+            lines.append(
+                video_text(one, indices[0]) if isinstance(one, list) else f"Image {indices[0]}: <image>"
+            )
+            images += added
+        return Message("user", "\n".join([*lines, text]), images)
+
     async def _answer(self, provider: Provider, prompt: PromptSpec) -> None:
-        rollout = Rollout(self.episode, self.history(), prompt, on_message=self._add)
+        system = Message("system", prompt.system_text(self.episode.schemas()))
+        rollout = Rollout(self.episode, [system, *self.history()[1:]], prompt, on_message=self._add)
         try:
             await self._save(provider)
             if self._is_stopped:
                 raise asyncio.CancelledError
-            self._rollout = asyncio.create_task(rollout.run(provider))
-            if text := _ENDINGS.get((await self._rollout).stop_reason):
-                self.ending = {"text": text, "is_error": False}
+            self._rollout = asyncio.create_task(rollout.run(provider, on_text=self._add_text))
+            if text := _ENDINGS.get(reason := (await self._rollout).stop_reason):
+                self.ending = {"text": text, "is_error": False, "is_final": reason in _FINAL}
         except asyncio.CancelledError:
             self.ending = {"text": "Stopped.", "is_error": False}
+        except ContextFull as error:
+            self.ending = {"text": _too_large(error), "is_error": True, "is_final": True}
         except Exception as error:
             if not isinstance(error, ToolshedError):
                 log.exception("An answer in the chat failed")
-            advice = "\nCheck that the model's server runs, and its address in the settings."
-            self.ending = {
-                "text": explain(error) + advice * isinstance(error, ProviderFault),
-                "is_error": True,
-            }
+            self.ending = {"text": explain(error), "is_error": True}
         finally:
+            self.partial = {}
             self.conversation.messages += rollout.trajectory.unanswered
             await self._save(provider)
             self.provider = self._rollout = None
@@ -141,15 +189,27 @@ class Chat:
 
         try:
             await asyncio.to_thread(write)
+            self.is_saved = True
         except (OSError, ToolshedError) as error:
-            text = f"The conversation is not saved ({error}). Mend that; the next message tries again."
+            text = f"The conversation is not saved ({error}). Export it, or mend that and go on."
+            self.is_saved = False
             self.ending = {"text": text, "is_error": True}
         self.saved_at = self.folder.changed_at()
 
     def _add(self, message: Message) -> None:
         self.conversation.messages.append(message)
+        self.partial = {}
+        self._announce()
+
+    def _add_text(self, piece: str, kind: TextKind) -> None:
+        self.partial = self.partial | {kind: self.partial.get(kind, "") + piece}
         self._announce()
 
     def _announce(self) -> None:
         changed, self.changed = self.changed, asyncio.Event()
         changed.set()
+
+
+def _too_large(error: ContextFull) -> str:
+    """The limit on pixels is the app's own, and its error names a setting that the page does not have."""
+    return _ENDINGS["max_total_pixels"] if "max_total_pixels" in str(error) else explain(error)

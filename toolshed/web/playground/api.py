@@ -1,138 +1,79 @@
-"""The Playground page's data: one Episode, in which a person makes the calls that a model would."""
+"""The Playground page's API. Each browser has a playground of its own, and names it in every request."""
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import functools
-import uuid
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Response
-from PIL.Image import Image
+from cachetools import LRUCache
+from fastapi import APIRouter, BackgroundTasks, Body, HTTPException, Response
 
-from toolshed.errors import InputError, ToolFault
-from toolshed.runtime.episode.episode import CallRecord, Episode
-from toolshed.web.playground.forms import forms, marks
-from toolshed.web.playground.scene import Scene, scene_of, shape_of
-from toolshed.web.previews import preview
+from toolshed.web.playground.bench import MOST_IMAGES, Bench, MixedPhotos
+from toolshed.web.playground.forms import forms
 from toolshed.web.responses import FOREVER, Json
 from toolshed.web.site import Site
 
-#: An episode keeps every image and value, so it must end some time.
-MOST_CALLS, MOST_IMAGES = 200, 200
-_MOST_CHARS = 20_000
-
-
-class Bench:
-    """An episode, and what the page shows of it. Hold `lock` to change it."""
-
-    def __init__(self, site: Site) -> None:
-        self._store = site.images
-        self.episode: Episode = site.tools().episode(max_reply_chars=_MOST_CHARS)
-        self.lock = asyncio.Lock()
-        self.scenes: dict[str, Scene] = {}
-        self._clouds: list[tuple[Any, Scene]] = []  # with the handle that calls take it by
-        self._images: list[dict[str, Any]] = []
-        self._held: list[Image] = []  # so that the store goes on finding them
-        self._variables: dict[str, list[dict[str, Any]]] = {}
-
-    def state(self) -> dict[str, Any]:
-        variables = [
-            {"name": name if age == 0 else f"{name}_{len(values) - age}", "earlier": age > 0, **shown}
-            for name, values in self._variables.items()
-            for age, shown in enumerate(reversed(values))
-        ]
-        return {
-            "images": self._images,
-            "calls": self.episode.calls,
-            "variables": sorted(variables, key=lambda shown: -shown["call"]),
-            "scenes": [
-                {"id": key, "view": each.view, "shapes": each.shapes} for key, each in self.scenes.items()
-            ],
-        }
-
-    def add_image(self, key: str) -> None:
-        self._check_room()
-        image = self._store.get(key)
-        self._show(image, self.episode.add_image(image), "Your image", None)
-
-    async def call(self, name: str, arguments: dict[str, Any]) -> None:
-        self._check_room()
-        variables = self.episode.variables
-        named = [text[1:] for text in arguments.values() if isinstance(text, str) and text.startswith("$")]
-        given = [variables.handle(each) for each in named if each in variables]
-        with contextlib.suppress(ToolFault):  # its record says so, and the page shows that
-            await self.episode.acall(name, arguments)
-        await asyncio.to_thread(self._look_at, self.episode.calls[-1], arguments.get("image_index"), given)
-
-    def _check_room(self) -> None:
-        if len(self.episode.calls) >= MOST_CALLS or self.episode.num_images >= MOST_IMAGES:
-            raise InputError(
-                f"The playground holds {MOST_CALLS} calls and {MOST_IMAGES} images. Press Start over."
-            )
-
-    def _look_at(self, call: CallRecord, index: Any, given: list[Any]) -> None:
-        images, variables = self.episode.images, self.episode.variables
-        photo = images[index] if type(index) is int and 0 <= index < len(images) else None
-        for returned in call.images:
-            drawn_on = index if photo is not None and photo.size == images[returned].size else None
-            self._show(images[returned], returned, call.name, drawn_on)
-        if photo is None and isinstance(captured := variables.get("captured_image"), Image):
-            photo = captured  # a robot's cloud comes without an image
-        used = [scene for handle, scene in self._clouds if any(handle is each for each in given)]
-        for name in call.variables:
-            value = variables[name]
-            shown = {
-                "call": len(self.episode.calls),
-                "marks": marks(name, value),
-                **preview(value, self._store),
-            }
-            self._variables.setdefault(name, []).append(shown)
-            if scene := scene_of(value, photo):
-                self.scenes[uuid.uuid4().hex] = scene
-                self._clouds.append((variables.handle(name), scene))
-            elif self._clouds and (shape := shape_of(name, value)):
-                shapes = (used[0] if used else self._clouds[-1][1]).shapes
-                if shape not in shapes:
-                    shapes.append(shape)
-
-    def _show(self, image: Image, index: int, title: str, drawn_on: int | None) -> None:
-        """A click on an overlay is meant for the picture beneath it, which is its `source`."""
-        source = index if drawn_on is None else self._images[drawn_on]["source"]
-        self._images.append({**self._store.put(image), "title": title, "source": source})
-        self._held.append(self._store.get(self._images[-1]["id"]))
+#: Past this many playgrounds, the one that was used longest ago is closed.
+MOST_BENCHES = 16
+_EMPTY: dict[str, Any] = {"id": None, "images": [], "calls": [], "variables": [], "scenes": [], "pending": []}
 
 
 def router(site: Site) -> APIRouter:
-    routes = APIRouter()
-    bench = functools.cache(lambda: Bench(site))
+    routes, benches = APIRouter(), LRUCache[str, Bench](MOST_BENCHES)
+
+    def find(key: str) -> Bench:
+        if key not in benches:
+            raise HTTPException(
+                410,
+                "Nothing was done: this page showed a playground that has since been started over or closed.",
+            )
+        return benches[key]
+
+    @routes.get("/tools")
+    async def tools() -> Json:
+        return Json(forms(site.tools()))
 
     @routes.get("")
-    async def state() -> Json:
-        return Json({"tools": forms(site.tools()), **bench().state()})
+    async def state(bench: str = "") -> Json:
+        return Json(benches[bench].state() if bench in benches else _EMPTY)
 
-    @routes.delete("")
-    async def start_over() -> Json:
-        bench.cache_clear()  # a call in flight ends in the old episode, which is then freed
-        return Json(bench().state())
+    @routes.post("")
+    async def begin(afterwards: BackgroundTasks) -> Json:
+        bench = Bench(site)
+        if len(benches) == MOST_BENCHES:
+            afterwards.add_task(benches.popitem()[1].close)
+        benches[bench.id] = bench
+        return Json(bench.state())
 
-    @routes.post("/images")
-    async def add_image(id: Annotated[str, Body(embed=True)]) -> Json:
-        async with (current := bench()).lock:
-            await asyncio.to_thread(current.add_image, id)
-            return Json(current.state())
+    @routes.delete("/{key}")
+    async def start_over(key: str, afterwards: BackgroundTasks) -> Json:
+        if bench := benches.pop(key, None):
+            afterwards.add_task(bench.close)
+        return Json(_EMPTY)
 
-    @routes.post("/calls")
-    async def call(name: Annotated[str, Body()], arguments: Annotated[dict[str, Any], Body()]) -> Json:
-        async with (current := bench()).lock:
-            await current.call(name, arguments)
-            return Json(current.state())
+    @routes.post("/{key}/images")
+    async def add_images(
+        key: str, ids: Annotated[list[str], Body(embed=True, max_length=MOST_IMAGES)]
+    ) -> Json:
+        await (bench := find(key)).add_images(ids)
+        return Json(bench.state())
 
-    @routes.get("/scenes/{key}")
-    async def cloud(key: str) -> Response:
-        if key not in bench().scenes:
-            raise InputError("The playground no longer holds this cloud. Reload the page.")
-        return Response(bench().scenes[key].data, media_type="application/octet-stream", headers=FOREVER)
+    @routes.post("/{key}/calls")
+    async def call(
+        key: str,
+        name: Annotated[str, Body()],
+        arguments: Annotated[dict[str, Any], Body()],
+        may_mix: Annotated[bool, Body()] = False,
+    ) -> Json:
+        try:
+            await (bench := find(key)).call(name, arguments, may_mix)
+        except MixedPhotos as error:
+            raise HTTPException(409, str(error)) from None
+        return Json(bench.state())
+
+    @routes.get("/{key}/scenes/{scene}")
+    async def cloud(key: str, scene: str) -> Response:
+        if scene not in (scenes := find(key).scenes):
+            raise HTTPException(404, "The playground does not hold this cloud. Reload the page.")
+        return Response(scenes[scene].data, media_type="application/octet-stream", headers=FOREVER)
 
     return routes

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from toolshed.geometry import EDGES, Array, PointCloud
+from toolshed.geometry import EDGES, Array, Camera, PointCloud
 from toolshed.geometry.cloud import sample_rows
 from toolshed.grasping.gripper import Gripper, transform
 from toolshed.images import to_rgb
+from toolshed.web.previews import is_reconstruction
 
 MOST_POINTS = 400_000
 _FEWEST_POINTS = 100  # fewer are corners or places, not a scene
 _MARK_M = 0.03
+_CAMERA_SHARE = 0.06  # a camera's drawn length, as a share of the scene's size
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Scene:
     data: bytes
     view: dict[str, Any]
     shapes: list[dict[str, Any]] = field(default_factory=list)
+    photos: frozenset[int] = frozenset()  # the indices of those that it was made from
 
 
 def scene_of(value: Any, photo: Image | None) -> Scene | None:
@@ -56,6 +59,26 @@ def scene_of(value: Any, photo: Image | None) -> Scene | None:
         "spacing": spacing,  # the angle between neighbours, as the camera saw them
     }
     return Scene(points.tobytes() + colours.tobytes(), view)
+
+
+def joined_scene_of(value: Any) -> Scene | None:
+    """The scene of what `scene.reconstruct` stores: the views' joined cloud, and each view's camera."""
+    if not is_reconstruction(value):
+        return None
+    rows = sample_rows(len(value["points"]), MOST_POINTS)
+    points, colours = np.asarray(value["points"], "<f4")[rows], np.asarray(value["colors"], np.uint8)[rows]
+    poses = np.asarray(value["poses"], float)
+    corners = np.concatenate([np.percentile(points, [3, 97], axis=0), poses[:, :3, 3]])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    size = max(float(np.linalg.norm(high - low)), 0.01)
+    view = {"points": len(points), "total": len(value["points"]), "centre": ((low + high) / 2).tolist()}
+    view |= {"size": size, "spacing": 0.0, "level": _level_axes(np.asarray(value["up"], float)).tolist()}
+    shapes = [
+        {"kind": "camera", "label": f"camera {index}", "tag": str(index)}
+        | {"lines": transform(pose, _pyramid(camera) * _CAMERA_SHARE * size).round(5).tolist()}
+        for index, pose, camera in zip(value["image_indices"], poses, value["cameras"], strict=True)
+    ]
+    return Scene(points.tobytes() + colours.tobytes(), view, shapes)
 
 
 def shape_of(name: str, value: Any) -> dict[str, Any] | None:
@@ -93,6 +116,22 @@ def _fork(hand: Gripper) -> Array:
     x, z = hand.opening / 2, hand.palm_front
     fingers = [[(side, 0, z), (side, 0, hand.reach)] for side in (-x, x)]
     return np.array([[(0, 0, 0), (0, 0, z)], [(-x, 0, z), (x, 0, z)], *fingers])
+
+
+def _pyramid(camera: Camera) -> Array:
+    """Lines from the camera's centre to its image's corners at a depth of 1, and around those."""
+    pixels = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * camera.size
+    corners = np.column_stack([(pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy), np.ones(4)])
+    rays = np.stack([np.zeros((4, 3)), corners], axis=1)
+    return np.concatenate([rays, np.stack([corners, np.roll(corners, 1, axis=0)], axis=1)])
+
+
+def _level_axes(up: Array) -> Array:
+    """Right, down and forward for a level camera that faces the way that the first one does."""
+    ahead = (0, 0, 1) if abs(up[2]) < 0.99 else (0, -1, 0)  # it may look straight down
+    right = np.cross(-up, ahead)
+    right /= np.linalg.norm(right)
+    return np.array([right, -up, np.cross(right, -up)])
 
 
 def _by_depth(z: Array) -> Array:

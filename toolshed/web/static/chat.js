@@ -1,12 +1,12 @@
 // Chat: the saved conversations, the open one, and its variables. `#/chat/ID` opens one.
 import { download, get, post, remove, stream } from "./api.js";
+import { attach, attachments, detach, draft, showUpload, uploadsEnded } from "./chat_draft.js";
 import { modelPicker } from "./chat_model.js";
 import { createThread } from "./chat_thread.js";
 import { el, fill } from "./dom.js";
-import { ago, empty, icon, iconButton, notice, spinner, toast, variable } from "./ui.js";
+import { ago, empty, icon, iconButton, notice, spinner, variable } from "./ui.js";
 import { acceptImages, examplePhoto } from "./uploads.js";
 
-const draft = { text: "", images: [] };
 let lastOpen = null;
 
 export async function mount(root, { site, path, signal }) {
@@ -14,6 +14,8 @@ export async function mount(root, { site, path, signal }) {
   let id = path[0] === "new" ? null : path[0] ? decodeURIComponent(path[0]) : lastOpen;
   let busy = false;
   let count = 0;
+  let following = null; // the reading of the conversation, which ends with its answer
+  let isSending = false;
   const address = (rest = "") => `chat/saved/${encodeURIComponent(id)}${rest}`;
   const remember = () => {
     lastOpen = id;
@@ -34,11 +36,10 @@ export async function mount(root, { site, path, signal }) {
   const status = el("div", { class: "status" });
   const variables = el("div", { class: "values" });
   const welcome = empty("Ask about an image",
-    site.toolkit ? `The model can call ${site.toolkit.tools.join(", ")}. Drop or paste an image anywhere.`
+    site.toolkit ? `The model can call ${site.toolkit.tools.join(", ")}. Drop or paste an image or a video anywhere.`
       : "No tools are attached, so the model answers by itself. Start the app with --config to give it some.",
-    el("button", { click: async () => attach(await examplePhoto()) }, icon("image"), "Use the demo photo"));
+    el("button", { click: () => showUpload("The demo photo", examplePhoto().then((photo) => onAdded({ images: [photo] })).then(() => true)) }, icon("image"), "Use the demo photo"));
   const scroller = el("div", { class: "scroller" }, !id && welcome, thread.node, status);
-  const attached = el("div", { class: "attachments" });
   const box = el("textarea", { rows: 1, placeholder: "Ask something", "aria-label": "Message",
     input: () => (draft.text = box.value),
     keydown: (event) => {
@@ -47,33 +48,25 @@ export async function mount(root, { site, path, signal }) {
       send();
     } }, draft.text);
   const action = el("span");
-  const choose = acceptImages(root, { site, signal }, attach);
+  const choose = acceptImages(root, { site, signal }, { onAdded, onStart: showUpload });
   root.append(
     el("aside", { class: "saved" }, el("a", { class: "button", href: "#/chat/new" }, icon("plus"), "New conversation"), saved),
     el("section", { class: "middle" },
       el("div", { class: "heading row" }, title, exports),
       scroller,
-      el("div", { class: "composer" }, attached, box,
-        el("div", { class: "toolbar" }, iconButton("image", "Add images", choose), picker.node, action))),
+      el("div", { class: "composer" }, attachments, box,
+        el("div", { class: "toolbar" }, iconButton("image", "Add images or a video", choose), picker.node, action))),
     el("aside", { class: "side", "aria-label": "Variables" }, el("h3", {}, "Variables"), variables));
 
-  function attach(image) {
-    if (draft.images.length >= options.max_images) return toast(`A message takes at most ${options.max_images} images.`);
-    draft.images.push(image);
-    drawComposer();
+  function onAdded(one) {
+    attach(one, options.max_images);
     box.focus();
   }
 
   function drawComposer() {
-    fill(attached, draft.images.map((image, at) => el("span", { title: image.credit },
-      el("img", { src: `${image.url}?side=200`, alt: `Image ${at + 1} to send` }),
-      iconButton("close", `Remove image ${at + 1}`, () => {
-        draft.images.splice(at, 1);
-        drawComposer();
-      }))));
     fill(action, busy
       ? iconButton("stop", "Stop", () => post(address("/stop")), { class: "square", disabled: !id })
-      : iconButton("send", "Send", send, { class: "primary square" }));
+      : iconButton("send", "Send", send, { class: "primary square", disabled: isSending }));
   }
 
   const previews = new Map(); // so that a picture which has not changed does not flicker
@@ -104,13 +97,16 @@ export async function mount(root, { site, path, signal }) {
   [thread.node, status].forEach((part) => growth.observe(part));
 
   function update(state) {
-    state.messages.forEach(thread.add);
-    count = state.start + state.messages.length;
+    if (!state.messages) return thread.showPartial(state.partial);
+    state.messages.slice(count - state.start).forEach(thread.add);
+    count = Math.max(count, state.start + state.messages.length);
+    thread.showPartial(state.partial);
     fill(title, state.title || "An image");
     drawVariables(state.variables, state.unsaved);
-    const again = state.can_continue && el("button", { click: () => ask({}) }, state.ending?.is_error ? "Try again" : "Continue");
+    const again = state.ending?.is_final ? el("a", { class: "button", href: "#/chat/new" }, "Start a new conversation")
+      : state.can_continue && el("button", { click: () => ask({}) }, state.ending?.is_error ? "Try again" : "Continue");
     if (state.busy) fill(status, !thread.isCalling() && [spinner(), el("span", { class: "faint" }, "The model is working")]);
-    else if (state.ending?.is_error) fill(status, notice(state.ending.text), again, settingsButton());
+    else if (state.ending?.is_error) fill(status, notice(state.ending.text), again, !state.ending.is_final && settingsButton());
     else fill(status, state.ending && el("span", { class: "faint" }, state.ending.text), again);
     setBusy(state.busy);
   }
@@ -123,7 +119,8 @@ export async function mount(root, { site, path, signal }) {
 
   const settingsButton = () => el("button", { click: picker.open }, "Open the settings");
 
-  async function follow() {
+  const follow = () => (following = read());
+  async function read() {
     try {
       await stream(address(), update, { query: { start: count }, signal });
       await drawSaved();
@@ -146,22 +143,34 @@ export async function mount(root, { site, path, signal }) {
       return fill(status, notice(error.message), settingsButton());
     }
     onAccepted?.();
-    if (signal.aborted) return;
+    if (signal.aborted) return void (lastOpen = id);
     remember();
     welcome.remove();
     exports.hidden = false;
     follows = true;
     drawComposer();
-    await follow();
+    follow();
   }
 
-  function send() {
-    const { text, images } = { text: draft.text, images: [...draft.images] };
-    if (!text.trim() && !images.length) return;
-    return ask({ text, images: images.map((image) => image.id) }, () => {
-      box.value = draft.text = draft.text.startsWith(text) ? draft.text.slice(text.length) : draft.text;
-      draft.images = draft.images.filter((image) => !images.includes(image));
-    });
+  /** The message waits for its uploads, and for the conversation to open. */
+  async function send() {
+    if (busy || isSending || !(draft.text.trim() || draft.attached.length || draft.uploading.length)) return;
+    isSending = true;
+    drawComposer();
+    try {
+      if (draft.uploading.length) fill(status, spinner(), el("span", { class: "faint" }, "The message goes once its uploads are done."));
+      const [allAdded] = await Promise.all([uploadsEnded(), following]);
+      if (!allAdded) return fill(status, notice("The message was not sent, since an upload failed. Add the file again, or send the message without it."));
+      const { text, attached } = { ...draft, attached: [...draft.attached] };
+      const images = attached.map((one) => (one.isVideo ? one.images.map((frame) => frame.id) : one.images[0].id));
+      await ask({ text, images }, () => {
+        box.value = draft.text = draft.text.startsWith(text) ? draft.text.slice(text.length) : draft.text;
+        detach(attached);
+      });
+    } finally {
+      isSending = false;
+      drawComposer();
+    }
   }
 
   async function discard() {

@@ -2,9 +2,23 @@
 import { el, fill, outcomeBadge, seconds, shown } from "./dom.js";
 import { cut, prose } from "./prose.js";
 import { spinner, thumbnail } from "./ui.js";
+import { traceback } from "./views.js";
 
 const SHORT = 400;
+const FEW = 6; // more images than this are shown small
 const pictures = (images, alt) => images.length > 0 && el("div", { class: "pictures" }, images.map((image) => thumbnail(image, alt)));
+
+/** A user's message. The app has put a line before its words for each image, which here becomes a caption. */
+function asked({ text, images }) {
+  const marks = [...text.matchAll(/^(.*): <image>$/gm)].slice(0, images.length);
+  const hasCaptions = images.length > 0 && marks.length === images.length;
+  const words = hasCaptions ? text.slice(marks.at(-1).index + marks.at(-1)[0].length + 1) : text;
+  const figure = (image, at) => el("figure", {}, thumbnail(image, "Your image", images.length > FEW ? 240 : 720),
+    hasCaptions && el("figcaption", { class: "faint" }, marks[at][1]));
+  return el("div", { class: "asked" },
+    images.length > 0 && el("div", { class: images.length > FEW ? "pictures many" : "pictures" }, images.map(figure)),
+    words && el("div", { class: "text" }, words));
+}
 
 function argumentList(given) {
   if (typeof given !== "object" || given === null) return el("span", {}, shown(given));
@@ -31,7 +45,8 @@ function callCard(node, call, reply) {
     reply && el("div", { class: "reply" },
       el("div", {}, words,
         text.length > SHORT && el("button", { class: "more", click: unfold }, "Show all"),
-        reply.outcome === "fault" && el("p", { class: "faint" }, "The model does not see this call.")),
+        reply.outcome === "fault" && el("p", { class: "faint" }, "The model does not see this call."),
+        traceback(reply.served?.traceback)),
       pictures(reply.images, `The picture from ${call.name}`)));
 }
 
@@ -55,8 +70,7 @@ export function createThread() {
 
   function add(message) {
     if (message.role === "user") {
-      node.append(el("div", { class: "asked" }, pictures(message.images, "Your image"),
-        message.text && el("div", { class: "text" }, message.text)));
+      node.append(asked(message));
     } else if (message.role === "assistant") {
       node.append(turn(message));
     } else if (waiting.has(message.call?.id)) {
@@ -64,5 +78,14 @@ export function createThread() {
       waiting.delete(message.call.id);
     }
   }
-  return { node, add, isCalling: () => waiting.size > 0 };
+
+  const partial = el("div", { class: "turn partial" });
+  /** The turn that the model is writing, or none. */
+  function showPartial({ text = "", reasoning = "" }) {
+    if (!text && !reasoning) return partial.remove();
+    const [thought, words] = cut(text, "think");
+    const thinking = [reasoning, thought].filter(Boolean).join("\n\n");
+    node.append(fill(partial, thinking && el("div", { class: "thinking" }, prose(thinking)), prose(words)));
+  }
+  return { node, add, showPartial, isCalling: () => waiting.size > 0 };
 }

@@ -26,6 +26,7 @@ export class Form {
     this.method = method;
     this.values = {};
     this.controls = {};
+    this.typed = new Set(); // the fields that the visitor has filled, where nothing is suggested any more
   }
 
   /** The arguments to send. It throws a message for a field that cannot be read. */
@@ -63,17 +64,25 @@ export class Form {
     else this.set(fields[0], points.length ? list(kind === "points" ? rounded.map(list) : rounded.flat()) : "");
   }
 
-  /** `onEdit` follows typing, and `onPlace` the choice of a place that an earlier call found. */
-  render({ images, variables }, onEdit, onPlace) {
+  /**
+   * `photo` is the index of the photo on show: only what was made from it, or from no photo, is suggested.
+   * `onEdit` follows typing, and `onPlace` the choice of a place that an earlier call found.
+   */
+  render({ images, variables }, photo, onEdit, onPlace) {
     const { fields, pick } = this.method;
+    const fitting = variables.filter(({ photos }) => photos.every((index) => index === photo));
+    const newest = (name) => fitting.find((variable) => variable.base_name === name);
     const rows = fields.map((schema) => {
       const { name, suggested } = schema;
-      if (variables.some((variable) => variable.name === suggested)) this.values[name] ??= `$${suggested}`;
+      const isStored = !pick?.fields.includes(name) && variables.some((variable) => variable.base_name === suggested);
+      if (isStored && !this.typed.has(name)) this.values[name] = newest(suggested) ? `$${newest(suggested).name}` : "";
       const control = (this.controls[name] = this.#control(schema, images));
       control.value = this.values[name] ?? "";
       control.name = name;
+      if (isStored && !newest(suggested)) control.placeholder = `No $${suggested} is from image ${photo} yet`;
       control.addEventListener("input", () => {
         this.values[name] = control.value;
+        this.typed.add(name);
         onEdit(name);
       });
       const isHalf = pick?.fields.length === 2 && pick.fields.includes(name);
@@ -84,7 +93,7 @@ export class Form {
       return row;
     });
     const size = pick?.kind === "box" ? 4 : 2;
-    const found = variables.filter((variable) => !variable.earlier).flatMap((variable) => variable.marks);
+    const found = fitting.filter((variable) => variable === newest(variable.base_name)).flatMap((variable) => variable.marks);
     const chips = found.filter(({ place }) => pick && place.length === size).slice(0, MOST_CHIPS).map(({ label, place }) =>
       el("button", { type: "button", class: "chip", title: place.join(", "), click: () => onPlace(size === 4 ? [place.slice(0, 2), place.slice(2)] : [place]) }, label));
     return [

@@ -66,14 +66,14 @@ export class Space {
     signal.addEventListener("abort", () => this.viewer.close());
   }
 
-  async show({ id, view, shapes }) {
+  async show(bench, { id, view, shapes }) {
     const visit = (shape) => el("button", { title: "Turn about this", click: () => this.viewer.visit(shape) },
       el("i", { style: { background: COLOURS[shape.kind] } }), shape.label);
     fill(this.shapes, shapes.map(visit), el("button", { click: () => this.viewer.home() }, "Whole scene"));
     this.viewer.setShapes(shapes);
     if (this.id === id) return;
     this.id = id;
-    const bytes = await getBytes(`playground/scenes/${id}`, { signal: this.signal }).catch((error) => {
+    const bytes = await getBytes(`playground/${bench}/scenes/${id}`, { signal: this.signal }).catch((error) => {
       this.id = null;
       throw error;
     });

@@ -7,8 +7,9 @@ const MOST_PIXELS = 2.4e6;
 const LARGEST_DOT = 9;
 const PIECES = 24; // of each line, each tested against the cloud
 const HOME = { yaw: -0.42, pitch: 0.2 };
+const HOME_ABOVE = { yaw: -0.42, pitch: 0.6 }; // for a scene that knows which way is up
 const KEYS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-export const COLOURS = { box: "#ffb020", grasp: "#19e3f5", place: "#ff5fa8" };
+export const COLOURS = { box: "#ffb020", grasp: "#19e3f5", place: "#ff5fa8", camera: "#ff7a1a" };
 
 export class Viewer {
   constructor(canvas) {
@@ -44,7 +45,7 @@ export class Viewer {
   }
 
   home() {
-    if (this.view) this.#look({ ...HOME, target: [...this.view.centre], distance: this.view.size * 1.1 });
+    if (this.view) this.#look({ ...(this.view.level ? HOME_ABOVE : HOME), target: [...this.view.centre], distance: this.view.size * 1.1 });
   }
 
   /** Move up to a shape, and turn about it from now on. */
@@ -98,7 +99,9 @@ export class Viewer {
   #axes() {
     const { yaw, pitch } = this.eye;
     const [sy, cy, sp, cp] = [Math.sin(yaw), Math.cos(yaw), Math.sin(pitch), Math.cos(pitch)];
-    return [[cy, 0, -sy], [-sy * sp, cp, -cy * sp], [sy * cp, sp, cy * cp]];
+    const axes = [[cy, 0, -sy], [-sy * sp, cp, -cy * sp], [sy * cp, sp, cy * cp]];
+    const { level } = this.view; // a level camera's axes, so that the view turns about the vertical
+    return level ? axes.map((axis) => [0, 1, 2].map((i) => dot(axis, level.map((row) => row[i])))) : axes;
   }
 
   #draw() {
@@ -159,12 +162,18 @@ export class Viewer {
       }
     }
     const colour = COLOURS[shape.kind];
-    const weight = (shape.kind === "box" ? 2 : 3.5) * lens.scale;
+    const weight = (["box", "camera"].includes(shape.kind) ? 2 : 3.5) * lens.scale;
     const stroke = (path, strokeStyle, lineWidth) => Object.assign(pen, { strokeStyle, lineWidth }).stroke(path);
     pen.lineCap = "round";
     stroke(hidden, `${colour}70`, weight * 0.6);
     stroke(seen, "#10141c90", weight + 1.5 * lens.scale);
     stroke(seen, colour, weight);
+    const corner = shape.tag && project(lens, shape.lines[0][0]);
+    if (!corner) return;
+    const place = [shape.tag, corner.x, corner.y - 8 * lens.scale];
+    Object.assign(pen, { font: `600 ${15 * lens.scale}px sans-serif`, textAlign: "center", lineJoin: "round", lineWidth: 4 * lens.scale, strokeStyle: "#10141c", fillStyle: "#fff" });
+    pen.strokeText(...place);
+    pen.fillText(...place);
   }
 }
 

@@ -1,4 +1,4 @@
-// Getting images from the visitor. Each arrives as { id, url, width, height, has_depth }.
+// Getting images and videos from the visitor. An image is { id, url, width, height, has_depth }.
 import { post, problem } from "./api.js";
 import { el } from "./dom.js";
 import { toast } from "./ui.js";
@@ -6,21 +6,32 @@ import { toast } from "./ui.js";
 /** The demo's photo, with its measured depth and its `credit`. */
 export const examplePhoto = () => post("images/example");
 
-async function upload(file, site) {
-  if (file.size > site.max_upload_bytes) {
-    throw problem(`The file is over the limit of ${site.max_upload_bytes >> 20} MB. Scale it down.`);
-  }
-  return post("images", file);
+async function upload(file, { uploads }) {
+  const isVideo = file.type.startsWith("video/") || uploads.videos.suffixes.some((suffix) => file.name.toLowerCase().endsWith(suffix));
+  const limit = uploads[isVideo ? "videos" : "images"].max_bytes;
+  if (file.size > limit) throw problem(`The file is over the limit of ${limit >> 20} MB. ${isVideo ? "Cut it shorter" : "Scale it down"}.`);
+  return { isVideo, images: isVideo ? await post("videos", file) : [await post("images", file)] };
 }
 
-/** Let `target` take dropped images, and the page pasted ones. The function returned opens a file chooser. */
-export function acceptImages(target, { site, signal }, onImage) {
-  async function take(files) {
+/**
+ * Let `target` take dropped files, and the page pasted ones. The function returned opens a file chooser.
+ * `onAdded({ images, isVideo })` gets each in its turn, a video as its frames. `onStart(name, done)` hears of each
+ * at once, and `done` later says whether it was added.
+ */
+export function acceptImages(target, { site, signal }, { onAdded, onStart }) {
+  let last = Promise.resolve();
+  function take(files) {
     for (const file of [...files]) {
-      await upload(file, site).then(onImage, (error) => toast(`${file.name}: ${error.message}`));
+      last = last.then(() => upload(file, site)).then(onAdded).then(() => true, (error) => {
+        toast(`${file.name}: ${error.message}`);
+        return false;
+      });
+      onStart?.(file.name, last);
     }
   }
-  const input = el("input", { type: "file", accept: "image/*", multiple: true, hidden: true, change: () => {
+  // By suffix too, since many systems know no media type for HEIC.
+  const accept = ["image/*", "video/*", ...site.uploads.images.suffixes, ...site.uploads.videos.suffixes].join();
+  const input = el("input", { type: "file", accept, multiple: true, hidden: true, change: () => {
     take(input.files);
     input.value = "";
   } });
