@@ -5,7 +5,7 @@ from __future__ import annotations
 from toolshed.errors import ConfigError, InputError
 from toolshed.grading import Grader
 from toolshed.records import RunFolder
-from toolshed.results.questions import QuestionScores, scoring_differences  # noqa: F401
+from toolshed.results.questions import scoring_differences
 
 
 def check_scoring(run: RunFolder, grader: Grader) -> None:
