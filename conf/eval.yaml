@@ -1,5 +1,5 @@
 defaults:
-  - config
+  - toolshed_base
   - _self_
   - override tools: none
   - override pipeline: eval
