@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import io
 import re
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageOps
 
 from toolshed._util.files import replacing
 from toolshed.errors import InputError
+from toolshed.geometry import Array, Camera
+from toolshed.images import attach_camera, attach_depth, camera_of, depth_of, load_depth, load_image
 from toolshed.records.shapes import ImageRef
 from toolshed.values.trusted import hash_bytes
 
-_NAME = re.compile(r"blobs/[0-9a-f]{32}\.(png|jpg)")
+_NAME = re.compile(r"blobs/[0-9a-f]{32}\.(png|jpg|tif)")
 
 
 class Blobs:
@@ -32,6 +36,15 @@ class Blobs:
             return self._write(f"{stem}.jpg", image, jpeg)
         return self._write(f"{stem}.png", image, None)
 
+    def put_with_depth(self, image: Image.Image, jpeg: bytes | None = None) -> ImageRef:
+        """`put`, with the camera and the depth that the image carries, so that tools can run on it again."""
+        ref, camera, depth = self.put(image, jpeg), camera_of(image), depth_of(image)
+        if camera is not None:
+            ref["camera"] = asdict(camera)
+            if depth is not None:
+                ref["depth"] = self._put_depth(depth)
+        return ref
+
     def put_preview(self, image: Image.Image, longest_side: int = 1280) -> ImageRef:
         """Store a small JPEG copy, for looking at."""
         preview = image.convert("RGB")
@@ -41,9 +54,22 @@ class Blobs:
         return self._write(f"{hash_bytes(file.getvalue())}.jpg", preview, file.getvalue())
 
     def path(self, ref: ImageRef) -> Path:
-        if not _NAME.fullmatch(ref["blob"]):
-            raise InputError(f"{ref['blob'][:100]!r} is not the name of a blob.")
-        return self._root / ref["blob"]
+        return self._path(ref["blob"])
+
+    def depth_path(self, ref: ImageRef) -> Path | None:
+        return self._path(ref["depth"]) if "depth" in ref else None
+
+    def depth(self, ref: ImageRef) -> Array | None:
+        """The measured depth that the image carried, in metres."""
+        return None if (path := self.depth_path(ref)) is None else load_depth(path)
+
+    def open_with_depth(self, ref: ImageRef) -> Image.Image:
+        """The image as tools were given it, with its camera and depth."""
+        image = load_image(self.path(ref), ref["width"] * ref["height"])
+        if "camera" not in ref:
+            return image
+        camera, depth = Camera(**ref["camera"]), self.depth(ref)
+        return attach_camera(image, camera) if depth is None else attach_depth(image, depth, camera)
 
     def open(self, ref: ImageRef) -> Image.Image:
         """The image, upright."""
@@ -52,6 +78,21 @@ class Blobs:
                 return ImageOps.exif_transpose(image)
         except OSError as error:
             raise InputError(f"Cannot read an image of the run {self._root}: {error}") from error
+
+    def _path(self, name: str) -> Path:
+        if not _NAME.fullmatch(name):
+            raise InputError(f"{name[:100]!r} is not the name of a blob.")
+        return self._root / name
+
+    def _put_depth(self, depth: Array) -> str:
+        values = np.ascontiguousarray(depth, np.float32)
+        name = f"blobs/{hash_bytes(str(values.shape).encode(), values.data.cast('B'))}.tif"
+        if not (self._root / name).exists():
+            with replacing(self._root / name) as file:
+                encoded = io.BytesIO()
+                Image.fromarray(values).save(encoded, "TIFF", compression="tiff_adobe_deflate")
+                file.write(encoded.getbuffer())
+        return name
 
     def _write(self, name: str, image: Image.Image, encoded: bytes | None) -> ImageRef:
         path = self._root / "blobs" / name

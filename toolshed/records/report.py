@@ -17,12 +17,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
+from pathlib import Path
 from typing import Any, Literal
 
 from PIL import Image
 
 from toolshed._util.files import plain, replacing
 from toolshed.errors import InputError
+from toolshed.records.blobs import Blobs
 from toolshed.records.folder import RunFolder
 from toolshed.records.shapes import ImageRef, Record
 from toolshed.tool_result import OUTCOMES
@@ -94,20 +96,45 @@ def write_report(
     notes: Sequence[str] = (),
 ) -> None:
     """Write the run's page, reading `cards` once. The run's health, from `summary`, always comes first."""
-    style, script = _joined("base.css", "report.css"), _joined("dom.js", "views.js", "report.js")
-    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     info = run.info()
     made = (run.path.resolve().name, info["created_at"][:10], f"Toolshed {info['packages']['toolshed']}")
-    head = {
+    write_page(
+        run.path / "report.html",
+        run.blobs,
+        title,
+        " · ".join(made),
+        cards,
+        warning=" ".join(filter(None, [_warning(summary), *summary.get("caveats", ())])),
+        stats=stats,
+        tables=[*tables, *_tool_table(summary)],
+        notes=notes,
+    )
+
+
+def write_page(
+    path: Path,
+    blobs: Blobs,
+    title: str,
+    about: str,
+    cards: Iterable[Card],
+    *,
+    warning: str = "",
+    stats: Sequence[Stat] = (),
+    tables: Sequence[Table] = (),
+    notes: Sequence[str] = (),
+) -> None:
+    """Write such a page anywhere. Away from a run's folder, it shows only the pictures that fit inside it."""
+    style, script = _joined("base.css", "report.css"), _joined("dom.js", "views.js", "report.js")
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    head: dict[str, Any] = {
         "title": title,
-        "about": " · ".join(made),
-        "warning": " ".join(filter(None, [_warning(summary), *summary.get("caveats", ())])),
+        "about": about,
+        "warning": warning,
         "stats": stats,
-        "tables": [*tables, *_tool_table(summary)],
-        "notes": notes,
-        "block": _CARDS_PER_BLOCK,
+        "tables": tables,
     }
-    with replacing(run.path / "report.html") as file:
+    head |= {"notes": notes, "block": _CARDS_PER_BLOCK}
+    with replacing(path) as file:
         file.write(
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -116,7 +143,7 @@ def write_report(
             f"<title>Toolshed</title><style>{style}</style></head><body>"
             "<noscript>This page needs JavaScript. See also summary.json.</noscript>\n".encode()
         )
-        file.writelines(part.encode() for part in _data(run, head, iter(cards)))
+        file.writelines(part.encode() for part in _data(blobs, head, iter(cards)))
         file.write(f'<script type="module">{script}</script></body></html>\n'.encode())
 
 
@@ -126,7 +153,7 @@ def _joined(*names: str) -> str:
     return re.sub(r"(?m)^import .*\n", "", text)
 
 
-def _data(run: RunFolder, head: Mapping[str, Any], cards: Iterator[Card]) -> Iterator[str]:
+def _data(blobs: Blobs, head: Mapping[str, Any], cards: Iterator[Card]) -> Iterator[str]:
     yield _block("head", _json(head))
     embedded: set[str] = set()
     room = EMBEDDED_BYTES
@@ -140,7 +167,7 @@ def _data(run: RunFolder, head: Mapping[str, Any], cards: Iterator[Card]) -> Ite
             if room > 0 and len(embedded) < _EMBEDDED_IMAGES and ref["blob"] not in embedded:
                 embedded.add(ref["blob"])
                 try:
-                    uri = _data_uri(run.blobs.open(ref))
+                    uri = _data_uri(blobs.open(ref))
                 except InputError:  # a lost picture must not cost the report
                     continue
                 room -= len(uri)

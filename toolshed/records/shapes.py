@@ -21,6 +21,8 @@ class ImageRef(TypedDict):
     blob: str  # the file's path from the run folder: blobs/<hash>.png
     width: int
     height: int
+    camera: NotRequired[dict[str, Any]]  # the fields of the `Camera` that the image carried
+    depth: NotRequired[str]  # the measured depth that it carried, in metres: blobs/<hash>.tif
 
 
 class Usage(TypedDict, total=False):

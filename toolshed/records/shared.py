@@ -33,7 +33,7 @@ class SharedWriter:
 
     def append(self, record: Mapping[str, Any]) -> Record:
         """Store a record's images, then the record; give it back as saved. Blocks, and is thread-safe."""
-        saved: Record = plain(record, self.run.blobs.put)
+        saved: Record = plain(record, self.run.blobs.put_with_depth)
         line = to_json(saved) + b"\n"
         # Opened inside the lock, so that NFS learns the file's present length.
         with self._locked(), self.run.records_path.open("a+b") as file:

@@ -76,7 +76,7 @@ class RunWriter:
 
     def append(self, record: Mapping[str, Any]) -> Record:
         """Store a record's images, then the record; give it back as saved. Blocks, and is thread-safe."""
-        saved: Record = plain(record, self.run.blobs.put)
+        saved: Record = plain(record, self.run.blobs.put_with_depth)
         line = to_json(saved) + b"\n"
         with self._thread_lock:
             self._lock.confirm()
