@@ -26,9 +26,11 @@ from toolshed.records import Blobs, Record, RunFolder
 from toolshed.results.summary import add_results
 from toolshed.run_settings import RunnerSettings
 from toolshed.sdk.spec import Schema, schema_hash
+from toolshed.sdk.wording import PromptWording, wording_path
 from toolshed.values.trusted import hash_bytes
 
 from ..runner import Attempt, Pipeline
+from ..wording.command import prompt_wording
 from .display import print_results
 from .replay import Recordings, Replay
 from .report import write_eval_report
@@ -93,13 +95,17 @@ class Eval(Pipeline[Sample]):
         return Checkpoint.read(self._provider.checkpoint)
 
     @functools.cached_property
+    def _wording(self) -> PromptWording:
+        return prompt_wording(self.config.get("wording"))
+
+    @functools.cached_property
     def _prompt(self) -> PromptSpec:
         """The checkpoint's spec, or else the default one, with the settings that the user has changed."""
         given = self._options
         trained = None if given.checkpoint_prompt is False else self._checkpoint
         # The config holds every limit, so one that has its default counts as not given.
         changed = {key: value for key, value in vars(self._limits).items() if value != getattr(Limits, key)}
-        prompt = (trained or PromptSpec()).changed(
+        prompt = (trained or PromptSpec().changed(tools_prompt=self._wording.tools_prompt)).changed(
             stop=given.stop, hide_tool_images=given.hide_tool_images or None, limits=changed
         )
         # A checkpoint's system text speaks of its tools, so a run without tools does not use it.
@@ -125,6 +131,8 @@ class Eval(Pipeline[Sample]):
 
     def identities(self) -> dict[str, str | None]:
         found = self._grader.judge_identity()
+        if self.config.get("wording") and self._wording:
+            found["model.wording"] = hash_bytes(wording_path(self.config["wording"]).read_bytes())[:12]
         if self._checkpoint is not None:
             found["model.prompt"] = hash_bytes(self._checkpoint.changed().model_dump_json().encode())[:12]
         return found
@@ -135,16 +143,15 @@ class Eval(Pipeline[Sample]):
         self._provider.check()
         print(self._data.describe())  # this checks the rows
         check_scoring(self.folder, self._grader)
-        _ = self._checkpoint  # fetched here, for nodes that are offline
+        _ = self._checkpoint, self._wording  # fetched here, for nodes that are offline
         if self._recordings is not None:
             self._recordings.check(self._data.fingerprints.values(), self.folder)
 
     def extra_gpus(self) -> int:
-        return self._provider.gpus if isinstance(self._provider, ServedProvider) else 0
+        return self._provider.gpus_needed(on_slurm=(self.config.get("cluster") or {}).get("kind") == "slurm")
 
     def use_gpus(self, cards: list[str]) -> None:
-        if isinstance(self._provider, ServedProvider):
-            self._provider.server.cards = cards
+        self._provider.use_gpus(cards)
 
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         if toolkit is not None:
@@ -191,6 +198,9 @@ class Eval(Pipeline[Sample]):
     def on_message(self, message: Message) -> None:
         """Override to see each of the model's turns, and each reply to a call, as it comes."""
 
+    async def prepare_episode(self, sample: Sample, episode: Episode) -> None:
+        """Override to add to an episode before the model's first turn."""
+
     async def process(self, sample: Sample, attempt: Attempt) -> None:
         question = sample.question
         fingerprint = self._data.fingerprints[question.id]
@@ -217,10 +227,12 @@ class Eval(Pipeline[Sample]):
         )
         episode: Episode | Replay
         episode = live = attempt.episode(images=images, allowed=self._options.functions)
+        await self.prepare_episode(sample, live)
         if self._recordings is not None:
             replayed = fingerprint, sample.repeat, images, live if attempt.toolkit is not None else None
             episode = await asyncio.to_thread(self._recordings.episode, *replayed)
-        asked = [Message("system", question.system or ""), Message("user", question.text, images)]
+        system = question.system or self._wording.system_prompt or ""
+        asked = [Message("system", system), Message("user", question.text, images)]
         messages = self._prompt.with_system(self._schemas, asked)
         rollout = Rollout(episode, messages, self._prompt, on_message=self.on_message)
         seed = int(hash_bytes(f"{self._options.seed} {sample.id!a}".encode()), 16) % 2**31
