@@ -5,6 +5,7 @@ benchmarks: [] # keys of published sets: from the hub, or from a copy at `path`
 repository: null # a data set of tables on the hub, such as OWNER/NAME
 revision: null # of the hub repository
 limit: null # this many questions, taken evenly from each benchmark and type
+ids: null # only these samples, by the ids in a report, such as [table/00007]; it overrides limit
 seed: 0 # of that choice, and of generated scenes
 task: null # one scorer for every row: a built-in one, judge or module:function; by default each row's own
 scorers: {} # NAME: module:function, for rows whose `task` is NAME

@@ -15,6 +15,7 @@ import cachetools
 
 from toolshed._util.settings import parse_settings
 from toolshed.errors import InputError
+from toolshed.records.ids import choose_ids, question_of
 from toolshed.values.trusted import hash_bytes
 
 from .columns import usage_lines
@@ -99,9 +100,8 @@ class Dataset:
                 f"The task {word[:40]!r} is taken as a type, and scored by {', '.join(sorted(tasks))}."
             )
         if len(self) < self._rows.total():
-            lines.append(
-                f"data.limit chose {len(self):,} of {self._rows.total():,} rows, and those were checked."
-            )
+            key = "data.limit" if self.settings.ids is None else "data.ids"
+            lines.append(f"{key} chose {len(self):,} of {self._rows.total():,} rows, and those were checked.")
         return "\n".join(lines)
 
     @property
@@ -113,7 +113,7 @@ class Dataset:
     def fingerprints(self) -> dict[str, str]:
         """The id and fingerprint of each chosen question."""
         problems, found = _Problems(), {}
-        chosen = dict.fromkeys(self._sample(self.settings.limit, problems)) if self.settings.limit else None
+        chosen = self._chosen(problems)
         self._strata = defaultdict(list)
         for entry in self._entries() if self._held is None else self._held:
             if chosen is None or entry.id in chosen:
@@ -127,6 +127,14 @@ class Dataset:
         for key, name in sorted(set.intersection(*(reader.columns.absent() for reader in self._readers))):
             raise InputError(f"data.columns.{key} names the column {name!r}, which the table does not have.")
         return found if chosen is None else {key: found[key] for key in chosen}
+
+    def _chosen(self, problems: _Problems) -> dict[str, None] | None:
+        """The ids of the rows to use, or None for all. `ids` chooses from all rows, whatever `limit` is."""
+        if (names := self.settings.ids) is None:
+            return dict.fromkeys(self._sample(self.settings.limit, problems)) if self.settings.limit else None
+        ids = dict.fromkeys(entry.id for entry in self._entries())
+        questions = [name if name in ids else question_of(name) for name in names]
+        return dict.fromkeys(choose_ids(questions, ids, "data.ids"))
 
     def _checked(self, entry: _Entry) -> Question:
         entry.reader.columns.note_filled(entry.row)

@@ -17,6 +17,7 @@ class DataSettings(ScoringSettings, coerce_numbers_to_str=True, frozen=True):
     revision: str | None = None
     scenes: pydantic.PositiveInt | None = None
     limit: pydantic.PositiveInt | None = None
+    ids: list[str] | None = None
     seed: pydantic.NonNegativeInt = 0
     image_root: str | None = None
     first_frame: bool | None = None
