@@ -7,7 +7,7 @@ import numpy as np
 
 
 def numbered(number, size=(96, 64)):
-    """Eight black or white bars spell the number, under a strip that is red at the left and blue elsewhere."""
+    """Eight black or white bars spell the number, under a blue strip that is red at the left."""
     width, height = size
     pixels = np.zeros((height, width, 3), np.uint8)
     pixels[:] = np.array([255 * (number >> (8 * x // width) & 1) for x in range(width)])[None, :, None]
@@ -22,7 +22,7 @@ def number_of(image):
 
 
 def write_video(path, frames=50, codec="libx264", stamps=None, rotation=None, options=None, aspect=None):
-    """`frames` is a count or RGB arrays. `stamps` are in tenths of a second, by default one for each frame."""
+    """`frames` is a count or RGB arrays. `stamps` are in tenths of a second, by default 0, 1, 2..."""
     frames = [numbered(n) for n in range(frames)] if isinstance(frames, int) else frames
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream(codec, rate=10)

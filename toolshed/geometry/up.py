@@ -7,6 +7,7 @@ being a wall would need a camera that looks steeply upwards.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +30,8 @@ _CLEAR = 3 * _THICKNESS  # beyond this, a point belongs to something else
 _MIN_SHARE, _MIN_THINGS = 0.06, 0.005  # of the view: a surface, and the things on it
 _MIN_WIDTH = 0.1  # of the depth: a narrow strip could be tilted about its length
 _SURE_PITCH, _MAX_PITCH, _MAX_ROLL = 45, 65, 25  # degrees
+_VIEWS = 8  # of several views, so many are searched for level surfaces
+_TILT_WEIGHT = 0.005  # the variance of a hand-held camera's roll over that of its tilt
 _SAME_DIRECTION = np.cos(np.radians(12))
 
 
@@ -65,6 +68,30 @@ def find_up(scene: Array) -> Up | None:
     least = _MIN_THINGS * len(points)
     direction = _common_normal([one for one in candidates if np.sum(one.height(things) > 0) >= least])
     return None if direction is None else Up(direction, "assumed_level")
+
+
+def shared_up(poses: Array, clouds: Sequence[Array | None]) -> tuple[Array, str]:
+    """Up in the world of several camera-to-world poses, given each view's own cloud, and its source.
+
+    That is an `UpSource` where most views that show a level surface agree on it, or else `upright_cameras`.
+    """
+    rights, tops = poses[:, :3, 0], -poses[:, :3, 1].mean(axis=0)
+    found = [
+        Up(poses[index, :3, :3] @ up.direction, up.source)
+        for index in sample_rows(len(poses), _VIEWS)
+        if (cloud := clouds[index]) is not None and (up := find_up(cloud))
+    ]
+    # What is level for one camera must not have the others lying on their sides.
+    found = [up for up in found if np.median(np.abs(rights @ up.direction)) < np.sin(np.radians(_MAX_ROLL))]
+    agreeing = [[up for up in found if up.direction @ one.direction > _SAME_DIRECTION] for one in found]
+    if len(most := max(agreeing, key=len, default=[])) > len(found) / 2:
+        direction = np.median([up.direction for up in most], axis=0)
+        is_sure = any(up.source == "level_surface" for up in most)
+        return direction / np.linalg.norm(direction), "level_surface" if is_sure else "assumed_level"
+    # People tilt a camera freely but seldom roll it, so up is at right angles to each camera's right.
+    direction = np.linalg.solve(rights.T @ rights / len(poses) + _TILT_WEIGHT * np.eye(3), tops)
+    direction = direction if np.linalg.norm(direction) > 1e-6 else -poses[0, :3, 1]
+    return direction / np.linalg.norm(direction), "upright_cameras"
 
 
 def _pitch(normal: Array) -> float:

@@ -60,7 +60,7 @@ def is_video(source: Source) -> bool:
 
 
 def sampled_frames(source: Source, max_frames: int = DEFAULT_FRAMES) -> list[Frame]:
-    """The frames that `load_video` gives, without decoding them: evenly spaced, from the first to the last."""
+    """The frames that `load_video` gives, not yet decoded: evenly spaced, from the first to the last."""
     if not 1 <= max_frames <= MAX_FRAMES:
         raise InputError(f"A video gives 1 to {MAX_FRAMES} frames, not {max_frames}.")
     timeline = _timeline(source)
@@ -101,7 +101,7 @@ def frame_of(image: Image.Image) -> Frame | None:
 def video_of(image: Image.Image) -> bytes | None:
     """The file that a video's first frame carries."""
     file = image.info.get("video")
-    return file.tobytes() if isinstance(file, np.ndarray) else None
+    return file.tobytes() if isinstance(file, np.ndarray) and file.size else None
 
 
 def video_text(frames: Sequence[Image.Image | Frame], first_index: int | None = None) -> str:
@@ -159,9 +159,10 @@ def _timeline(source: Source) -> Timeline:
 @_shared(_CACHE_BYTES, _bytes_held)
 def _sampled_images(source: Source, max_frames: int) -> tuple[Image.Image, ...]:
     images = _images(source, [frame.number for frame in sampled_frames(source, max_frames)])
+    data = b""  # an empty file still marks the start of a video
     if video_size(source) <= MAX_CARRIED_BYTES:
         data = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
-        images[0].info["video"] = np.frombuffer(data, np.uint8)  # an array reaches workers without a copy
+    images[0].info["video"] = np.frombuffer(data, np.uint8)  # an array reaches workers without a copy
     return tuple(images)
 
 

@@ -10,12 +10,24 @@ if TYPE_CHECKING:
     from toolshed.sim.scene import Scene, SceneObject, TrueGrasp, make_scene
     from toolshed.sim.server import serve
     from toolshed.sim.simulator import Simulator
+    from toolshed.sim.views import Views, make_video, make_views
 
-__all__ = ["Scene", "SceneObject", "Simulator", "TrueGrasp", "make_scene", "serve"]
+__all__ = [
+    "Scene",
+    "SceneObject",
+    "Simulator",
+    "TrueGrasp",
+    "Views",
+    "make_scene",
+    "make_video",
+    "make_views",
+    "serve",
+]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"Simulator": "simulator", "serve": "server"}.get(name, "scene")
+    modules = dict.fromkeys(("Views", "make_video", "make_views"), "views")
+    module = (modules | {"Simulator": "simulator", "serve": "server"}).get(name, "scene")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -53,6 +53,7 @@ class Layout:
     elevation: float = 45.0
     azimuth: float = 0.0
     distance: float = 0.65
+    cloth: int | None = None  # the seed of a patterned cloth on the table, which is otherwise bare wood
 
     @property
     def camera_to_world(self) -> Array:

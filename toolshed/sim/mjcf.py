@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 from scipy.spatial.transform import Rotation
 
 from toolshed.grasping.gripper import Gripper
@@ -24,6 +25,7 @@ STAGE_GROUP, OBJECT_GROUP, HAND_GROUP, HIDDEN_GROUP = 0, 1, 2, 3
 
 def build_model(layout: Layout, gripper: Gripper, width: int, height: int) -> Any:
     camera = layout.camera_to_world
+    top = _wood(256) if layout.cloth is None else _cloth(1024, layout.cloth)
     model = mujoco.MjModel.from_xml_string(f"""
 <mujoco>
   <option timestep="{TIME_STEP}" integrator="implicitfast" cone="elliptic" impratio="10"/>
@@ -39,7 +41,7 @@ def build_model(layout: Layout, gripper: Gripper, width: int, height: int) -> An
     <position kp="20000" kv="300" forcerange="-{ARM_FORCE} {ARM_FORCE}"/>
   </default>
   <asset>
-    <texture name="wood" type="2d" builtin="flat" width="256" height="256"/>
+    <texture name="wood" type="2d" builtin="flat" width="{len(top)}" height="{len(top)}"/>
     <material name="wood" texture="wood" specular="0"/>
   </asset>
   <worldbody>
@@ -59,7 +61,7 @@ def build_model(layout: Layout, gripper: Gripper, width: int, height: int) -> An
     <motor joint="left"/><motor joint="right"/>
   </actuator>
 </mujoco>""")
-    model.tex_data[:] = _wood(256).ravel()
+    model.tex_data[:] = top.ravel()
     return model
 
 
@@ -109,6 +111,17 @@ def _wood(size: int) -> Array:
     streaks = np.interp(rows + 2 * np.sin(columns / 23 + rows / 31), np.arange(size), rng.normal(size=size))
     shade = 1 + 0.025 * streaks + 0.008 * rng.normal(size=(size, size))
     return np.asarray(shade[..., None] * (176, 150, 120))
+
+
+def _cloth(size: int, seed: int) -> Array:
+    """Overlapping patches in muted colours, in a pattern that does not repeat."""
+    rng, cloth = np.random.default_rng(seed), Image.new("RGB", (size, size), (150, 140, 130))
+    pen = ImageDraw.Draw(cloth)
+    for radius in np.sort(size / 200 / np.sqrt(rng.uniform(0.01, 1, 3000)))[::-1]:
+        corners = rng.uniform(0, size, 2) + radius * rng.normal(size=(3, 2))
+        colour = rng.uniform(70, 190) + rng.uniform(-20, 20, 3)
+        pen.polygon(corners.ravel().tolist(), tuple(colour.astype(int).tolist()))
+    return np.asarray(cloth)
 
 
 def quaternion(rotation: Array) -> Array:

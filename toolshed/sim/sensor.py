@@ -13,7 +13,7 @@ from toolshed.errors import StartError
 from toolshed.geometry import Camera
 from toolshed.grasping.gripper import transform
 from toolshed.sim._mujoco import NO_RENDERER, mujoco
-from toolshed.sim.mjcf import FIELD_OF_VIEW, HAND_GROUP, HIDDEN_GROUP
+from toolshed.sim.mjcf import FIELD_OF_VIEW, HAND_GROUP, HIDDEN_GROUP, quaternion
 from toolshed.sim.shapes import Array
 from toolshed.sim.world import World
 
@@ -26,6 +26,7 @@ class Sensor:
 
     def __init__(self, world: World) -> None:
         self._world = world
+        self.pose = world.layout.camera_to_world
         width, height = world.size
         focal = height / 2 / math.tan(math.radians(FIELD_OF_VIEW) / 2)
         self.camera = Camera(focal, focal, (width - 1) / 2, (height - 1) / 2, width, height)
@@ -36,6 +37,15 @@ class Sensor:
 
     def close(self) -> None:
         self._renderer.close()
+
+    def move_to(self, pose: Array) -> None:
+        """Put the camera at a camera-to-world pose."""
+        model = self._world.model
+        # MuJoCo's cameras have y up and look along -z.
+        model.camera("camera").quat = quaternion(pose[:3, :3] * [1, -1, -1])
+        model.camera("camera").pos = pose[:3, 3]
+        self.pose = pose
+        mujoco.mj_camlight(model, self._world.data)
 
     def image(self) -> Image.Image:
         self._renderer.disable_depth_rendering()
@@ -69,7 +79,7 @@ class Sensor:
 
     def surface_at(self, x: float, y: float) -> Array | None:
         """The point, in the table's frame, that shows at a place in the picture. The hand is looked past."""
-        camera, pose = self.camera, self._world.layout.camera_to_world
+        camera, pose = self.camera, self.pose
         ray = camera.back_project(np.array([x, y]) * camera.size - 0.5, 1.0)
         solid = (np.arange(6) < HAND_GROUP).astype(np.uint8)
         eye, direction = pose[:3, 3].copy(), pose[:3, :3] @ ray

@@ -140,7 +140,7 @@ class Sam2SegmentationTool(BaseTool):
             # A view would hold its whole batch in memory for as long as it is kept.
             return [[level[[index]] for level in levels] for index in range(len(images))]
 
-    def _segment(self, image: Image.Image, **prompt: Array) -> tuple[Array, Array]:
+    def _segment(self, image: Image.Image, erode: bool = True, **prompt: Array) -> tuple[Array, Array]:
         """The best mask for a prompt in fractions, and the predicted IoU of each candidate."""
         net, embeddings = self._net, self._encode(image)
         ((kind, marks),) = prompt.items()
@@ -158,9 +158,12 @@ class Sam2SegmentationTool(BaseTool):
         best = outputs.pred_masks[:, :, [int(scores.argmax())]].float()
         masks = net.processor.post_process_masks(best, [image.size[::-1]], mask_threshold=self._threshold)
         mask = masks[0][0, 0].cpu().numpy()
+        return self._eroded(mask) if erode else mask, scores
+
+    def _eroded(self, mask: Array) -> Array:
         if self._erosion and (eroded := ndimage.minimum_filter(mask, size=2 * self._erosion + 1)).any():
-            mask = eroded
-        return mask, scores
+            return np.asarray(eroded)
+        return mask
 
     def _reply(
         self,

@@ -1,0 +1,1 @@
+"""Figures for several views and video."""

@@ -1,0 +1,1 @@
+"""Joining several views into one frame, for the `scene` tool."""
