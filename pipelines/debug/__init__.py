@@ -1,0 +1,1 @@
+"""From a failed sample to its cause: `toolshed replay`."""
