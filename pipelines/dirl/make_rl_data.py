@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from toolshed._util.documents import parse_document
-from toolshed.datasets import Dataset
+from toolshed.datasets import Dataset, Question
 from toolshed.datasets.rl_table import write_rl_table
 from toolshed.datasets.tables import parquet_to_write
 from toolshed.errors import ConfigError, InputError
+from toolshed.records import RunFolder
 from toolshed.scoring import TASKS, ScoringSettings
+
+from .pass_rate import ByPassRate
+
+_SOMETIMES = (0.0001, 0.9999)
 
 
 def main(argv: list[str]) -> int:
@@ -29,8 +35,18 @@ def main(argv: list[str]) -> int:
     add("--limit", type=int, help="this many questions, taken evenly from each file and type")
     add("--seed", type=int, default=0, help="of that choice (0)")
     add("--system-prompt", metavar="TEXT", help="in place of each row's own, or of Toolshed's")
+    add("--run", metavar="RUN", help="an evaluation of these questions, made with pipeline.repeats above 1")
+    add(
+        "--pass-rate",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="keep the questions with such a share of right answers in RUN; by default any but 0 and 1",
+    )
     add("--force", action="store_true", help="replace the file if it exists")
     options = parser.parse_args(argv)
+    if options.pass_rate and not options.run:
+        raise ConfigError("--pass-rate needs --run RUN, the evaluation that gives each question's rate.")
     path = parquet_to_write(options.file, options.force)
     given = {key: getattr(options, key) for key in ("task", "image_root", "limit", "seed")}
     settings = {"path": options.source, **given, **_nested(options.data)}
@@ -41,7 +57,11 @@ def main(argv: list[str]) -> int:
     if any(path.exists() and path.samefile(source) for source in questions.files):
         raise ConfigError(f"{path} is one of the tables being read. Give another name.")
     print(questions.describe())
-    print(f"Wrote {write_rl_table(questions, path, options.system_prompt):,} questions to {path}.")
+    chosen: Iterable[Question] = questions
+    if options.run:
+        chosen = ByPassRate(questions, RunFolder(options.run), *(options.pass_rate or _SOMETIMES))
+        print(chosen.describe())
+    print(f"Wrote {write_rl_table(chosen, path, options.system_prompt):,} questions to {path}.")
     # The file names each row's scorer, and the other scoring settings are the trainer's.
     needed = questions.settings.model_dump(include=set(ScoringSettings.model_fields), exclude_defaults=True)
     if needed.get("task") in TASKS:

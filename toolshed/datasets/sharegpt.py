@@ -12,7 +12,7 @@ from typing import Any
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolshed._util.files import replacing, to_json, write_json
-from toolshed.agent import Message, PromptSpec, hermes
+from toolshed.agent import Message, PromptSpec, cells, hermes
 from toolshed.agent.messages import Native
 from toolshed.agent.pictures import fit
 from toolshed.errors import InputError
@@ -56,7 +56,7 @@ def sft_example(
         raise InputError("The model has not replied yet, so there is no example to export.")
     shown = [_as_shown(message, schemas, prompt) for message in messages[: turns[-1] + 1]]
     example: Example = {"system": "", "conversations": [], "images": []}
-    for role, parts in hermes.render(shown, schemas, prompt.tools_prompt):
+    for role, parts in prompt.render(shown, schemas):
         if role == "system":
             example["system"] = marked_text(parts)
         else:
@@ -82,8 +82,9 @@ def _as_shown(message: Message, schemas: Sequence[Schema], prompt: PromptSpec) -
     if message.role != "assistant":
         images = [] if prompt.hide_tool_images and message.role == "tool" else message.images
         return dataclasses.replace(message, images=[fit(i, prompt.limits.max_image_pixels) for i in images])
-    text = hermes.render_assistant(message)
-    if message.tool_calls and prompt.tool_calls != "native":
+    is_cell = any(cells.is_cell(call.name, call.id) for call in message.tool_calls)
+    text = message.text if is_cell else hermes.render_assistant(message)  # a cell stays in its turn's text
+    if message.tool_calls and not is_cell and prompt.tool_calls != "native":
         # A stored turn has its calls apart from its text, and `raw` for how the model wrote them.
         written = hermes.cut_at_stop(message.raw, prompt.stop, schemas)
         parsed = hermes.parse(written, schemas)
@@ -148,8 +149,8 @@ def _example(row: Row, roots: list[Path]) -> Example:
     system = turns.pop(0)["content"] if turns and turns[0]["role"] == "system" else row.get("system") or ""
     if not turns or [turn["role"] for turn in turns] != ["user", "assistant"] * (len(turns) // 2):
         raise InputError("the turns must alternate, from the user's to the assistant's")
-    cells = row.get("images") or row.get("image") or []
-    images = [find_picture(cell, roots).source for cell in (cells if isinstance(cells, list) else [cells])]
+    given = row.get("images") or row.get("image") or []
+    images = [find_picture(cell, roots).source for cell in (given if isinstance(given, list) else [given])]
     if (marks := sum(turn["content"].count(IMAGE_MARK) for turn in turns)) != len(images):
         raise InputError(f"it has {marks} {IMAGE_MARK} marks and {len(images)} images")
     return {"system": str(system), "conversations": turns, "images": images}
