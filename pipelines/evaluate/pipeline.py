@@ -23,6 +23,7 @@ from toolshed.errors import ConfigError, require, unknown
 from toolshed.grading import Grader, record_input
 from toolshed.model_server import ServedProvider
 from toolshed.records import Blobs, Record, RunFolder
+from toolshed.records.ids import choose_ids
 from toolshed.results.summary import add_results
 from toolshed.run_settings import RunnerSettings
 from toolshed.sdk.spec import Schema, schema_hash
@@ -142,6 +143,7 @@ class Eval(Pipeline[Sample]):
         require("shapely", "eval")
         self._provider.check()
         print(self._data.describe())  # this checks the rows
+        self.count()  # and this data.ids
         check_scoring(self.folder, self._grader)
         _ = self._checkpoint, self._wording  # fetched here, for nodes that are offline
         if self._recordings is not None:
@@ -175,13 +177,25 @@ class Eval(Pipeline[Sample]):
         }
 
     def count(self) -> int:
-        return len(self._data) * self._options.repeats
+        return len(self._data) * self._options.repeats if self._chosen is None else len(self._chosen)
+
+    @functools.cached_property
+    def _chosen(self) -> set[str] | None:
+        """The samples that `data.ids` names. The data set chooses the questions, and this their repeats."""
+        if (names := self._data.settings.ids) is None:
+            return None
+        ids = (self._id(key, n) for key in self._data.fingerprints for n in range(self._options.repeats))
+        return set(choose_ids(names, ids, f"data.ids, with pipeline.repeats={self._options.repeats}"))
+
+    def _id(self, question_id: str, repeat: int) -> str:
+        return f"{question_id}@{repeat}" if self._options.repeats > 1 else question_id
 
     def samples(self) -> Iterator[Sample]:
-        repeats = self._options.repeats
         for question in self._data:
-            for repeat in range(repeats):
-                yield Sample(f"{question.id}@{repeat}" if repeats > 1 else question.id, question, repeat)
+            for repeat in range(self._options.repeats):
+                sample = Sample(self._id(question.id, repeat), question, repeat)
+                if self._chosen is None or sample.id in self._chosen:
+                    yield sample
 
     def is_stale(self, record: Record) -> bool:
         asked: dict[str, str] = record["input"]

@@ -45,6 +45,7 @@ from toolshed.tracing import TracingSettings, open_tracer
 from .attempt import Attempt, run_sample
 from .identity import configured_provider, model_identity, tools_identity
 from .progress import Progress, printable
+from .toolkit_watch import ToolkitWatch, add_tool_health
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
@@ -162,7 +163,7 @@ class Pipeline(ABC, Generic[S]):
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         """Do what is left to do, and return the summary. Raises `ToolFault` if it gave up early."""
         run, provider = self.folder, self._find_provider()
-        info = self._info(toolkit, provider)
+        info, watch = self._info(toolkit, provider), ToolkitWatch(toolkit, run)
         with (
             RunWriter(run, self.config, info, self.is_stale, self._repeat_side_effects) as writer,
             open_tracer(self.cfg.get("tracing"), run.path, run.config()) as tracer,
@@ -172,6 +173,7 @@ class Pipeline(ABC, Generic[S]):
             with Progress(self.name, share, len(writer.done)) as progress:
                 listeners = [_request_saver(run, provider), tracer.record, progress.advance, self.observe]
                 stopped = run_sync(self._work(toolkit, writer, listeners))
+            watch.save()
             summary = self.finish(run, stopped)
             tracer.finish(summary)
         if stopped:
@@ -203,6 +205,7 @@ class Pipeline(ABC, Generic[S]):
         }
         if caveats := run.info().get("caveats"):
             summary["caveats"] = [in_words(caveat) for caveat in caveats]
+        add_tool_health(run, summary)
         self.summarize(run, summary)
         # Lists of runs, sweeps' tables and W&B show the headline alone.
         if accepted := [caveat["samples"] for caveat in caveats or () if caveat["kind"] == "accepted"]:
