@@ -1,6 +1,7 @@
 # Your own images. docs/rgbd.md says how depth maps and camera files are found.
 path: null        # a folder, searched with its subfolders, or one image
 limit: null       # only the first so many images
+ids: null           # only these images, by their paths from data.path, such as [kitchen/1.jpg]
 max_pixels: 64000000
 
 layout: null      # null finds depth maps, cameras and data sets; plain takes every image for a photo

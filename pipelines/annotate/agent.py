@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pydantic
 from omegaconf import DictConfig
 
+import toolshed
 from toolshed._util.documents import unfenced
 from toolshed._util.settings import parse_settings
 from toolshed.agent import Limits, Message, PromptSpec, Rollout, provider_from_config
@@ -20,6 +21,8 @@ from toolshed.prompts import annotation
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+    from toolshed import ToolkitClient
 
     from ..runner import Attempt
 
@@ -81,6 +84,12 @@ class AgentAnnotator:
     def check(self) -> None:
         """Raise if the provider cannot work, as when its key is missing."""
         self.provider.check()
+
+    def describe(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
+        """What the model is shown besides its messages, for `run.json` and so for `toolshed export-sft`."""
+        with toolshed.Episode(toolkit, local_tools=[save_data_tool(self._schema)]) as episode:
+            prompt = self._prompt.for_provider(self.provider)
+            return {"schemas": episode.schemas(), "prompt": prompt.model_dump(mode="json")}
 
     async def annotate(self, image: Image, attempt: Attempt) -> None:
         """Fill in the record. `output["data"]` is None if the model never handed in valid data."""

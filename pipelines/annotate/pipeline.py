@@ -7,7 +7,7 @@ import contextlib
 import functools
 import io
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from PIL import Image
 from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, InputError, require
 from toolshed.records import Record, RunFolder
+from toolshed.records.ids import choose_ids
 from toolshed.tools._vision import checks
 
 from ..runner import Attempt, Pipeline
@@ -38,13 +39,14 @@ _log = logging.getLogger(__name__)
 
 
 class Annotate(Pipeline[Photo]):
-    operational = ("data.limit", "data.max_pixels")
+    operational = ("data.limit", "data.ids", "data.max_pixels")
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
         self.options = parse_settings(PipelineSettings, self.config.get("pipeline"), "pipeline")
         self.data = parse_settings(DataSettings, self.config.get("data"), "data")
         self.uses_model = "_target_" in (self.config.get("policy") or {})
+        self._toolkit: ToolkitClient | None = None
 
     @functools.cached_property
     def agent(self) -> AgentAnnotator:
@@ -83,6 +85,7 @@ class Annotate(Pipeline[Photo]):
             require("skimage", "vision")
         else:
             self.inputs.check()
+            self.count()  # this checks data.ids
         cluster, tools = self.config.get("cluster") or {}, self.config.get("tools") or {}
         is_attached = cluster.get("server") or cluster.get("router_name")
         has_own_tools = any(isinstance(tool, dict) and tool.get("import_path") for tool in tools.values())
@@ -99,7 +102,12 @@ class Annotate(Pipeline[Photo]):
         return tools if self.uses_model else tune(tools, is_local=is_local, keep_cache=not alone)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"warnings": self.inputs.warnings}
+        seen = self.agent.describe(self._toolkit) if self.uses_model else {}
+        return super().describe() | {"warnings": self.inputs.warnings} | seen
+
+    def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
+        self._toolkit = toolkit
+        return super().run(toolkit)
 
     def provider(self) -> Provider | None:
         return self.agent.provider if self.uses_model else None
@@ -113,10 +121,14 @@ class Annotate(Pipeline[Photo]):
             self.agent.provider.use_gpus(cards)
 
     def samples(self) -> Iterable[Photo]:
-        return self.photos.values()
+        return (self.photos[name] for name in self._chosen)
 
     def count(self) -> int:
-        return len(self.photos)
+        return len(self._chosen)
+
+    @functools.cached_property
+    def _chosen(self) -> Collection[str]:
+        return self.photos if self.data.ids is None else choose_ids(self.data.ids, self.photos, "data.ids")
 
     def is_stale(self, record: Record) -> bool:
         if (photo := self.photos.get(record["id"])) is None:
@@ -187,7 +199,7 @@ class Annotate(Pipeline[Photo]):
         except OSError as error:
             raise InputError(f"{photo.id} went missing while it was read: {error}") from None
         given |= {"width": image.width, "height": image.height}
-        attempt.record["images"] = [attempt.blobs.put(image, original)]
+        attempt.record["images"] = [attempt.blobs.put_with_depth(image, original)]
         return loaded
 
 

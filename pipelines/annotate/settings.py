@@ -46,6 +46,7 @@ class DataSettings(_Settings):
     path: str | None = None
     example: Literal["stereo_motorcycle"] | None = None
     limit: int | None = Field(default=None, ge=1)
+    ids: list[str] | None = None
     max_pixels: int = Field(default=MAX_PIXELS, ge=1)
     layout: Literal["plain"] | None = None
     depth_dir: str | None = None
