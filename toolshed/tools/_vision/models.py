@@ -36,6 +36,7 @@ _ALTERNATIVES = {
     "facebook/sam2.1-hiera-tiny": "tools.sam2.args.model_id=facebook/sam2.1-hiera-small",
     "allenai/Molmo-7B-D-0924": _OTHER_POINTER,
     "Zhoues/RoboRefer-8B-SFT": _OTHER_POINTER,
+    "depth-anything/DA3NESTED-GIANT-LARGE-1.1": "tools=views, which joins views by matching features",
     "adithyamurali/GraspGenModels": "tools.grasp_generator.args.backend=antipodal, which needs no weights",
 }
 _UNUSED_SHARE = 0.02  # good checkpoints may leave out a few weights that never run
