@@ -58,6 +58,7 @@ def live(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     with Stub() as stub, pytest.MonkeyPatch.context() as patch:
         point_at(stub, folder, patch)
+        patch.setenv("WANDB_SWEEP_ID", "a-trainers-sweep")  # which must not take over our run
         settings = {"weave": True, "wandb": True, "group": "sweep-1", "table_rows": 2} | PATIENT
         with Recorder(folder / "run") as recorder, open_tracer(settings, folder / "run", CONFIG) as tracer:
             recorder.record(episode("a"))
@@ -262,3 +263,9 @@ def test_an_untested_weave_is_refused_at_the_start(tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda package: "9.0.0")
     with pytest.raises(ConfigError, match=r"this is 9\.0\.0\. Run: pip install 'weave>="):
         Recorder(tmp_path / "run", "weave")
+
+
+@pytest.mark.parametrize("given", [{"project": "team/name"}, {"tags": ["t" * 65]}, {"tags": [""]}])
+def test_what_wandb_would_refuse_is_refused_before_the_run(given):
+    with pytest.raises(ConfigError, match=f"tracing.{next(iter(given))}"):
+        TracingSettings.parse({"wandb": True} | given)

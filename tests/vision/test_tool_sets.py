@@ -8,7 +8,8 @@ import pytest
 
 from toolshed import get_tool_class, load_tool_configs
 from toolshed.runtime.cluster.planner import Node, plan
-from toolshed.runtime.config import parse_tool_configs
+from toolshed.runtime.config import EnvRecipe, parse_tool_configs
+from toolshed.runtime.envs.builder import import_test
 from toolshed.sdk.base import BaseTool
 from toolshed.sdk.schema import describe_class
 from toolshed.tools._vision.models import _ALTERNATIVES
@@ -74,6 +75,7 @@ def test_a_tool_has_one_recipe_in_all_sets():
         for name, config in tool_set.items():
             if "env_recipe" in (config or {}):
                 assert recipes.setdefault(name, config["env_recipe"]) == config["env_recipe"]
+    assert all(import_test(EnvRecipe(**recipe)) for recipe in recipes.values())
     assert {"vlm", "roborefer", "grasp_generator", "sam2", "depth_estimator", "detector"} <= set(recipes)
 
 

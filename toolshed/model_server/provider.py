@@ -62,6 +62,9 @@ class ServedProvider(Provider):
         self.server.check()
         self._connect().check()
 
+    def verify(self) -> None:
+        self.server.try_engine()
+
     def gpus_needed(self, on_slurm: bool) -> int:
         return self.gpus
 

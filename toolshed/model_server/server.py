@@ -84,12 +84,26 @@ class ModelServer:
         is_hub_id = self.model.count("/") <= 1 and not self.model.startswith((".", "/"))
         if not is_hub_id and not Path(self.model).exists():
             raise ConfigError(f"The checkpoint {self.model} does not exist.")
+        if self.engine == "sglang" and ":" in self.model:
+            raise ConfigError(
+                f"SGLang reads a colon in {self.model} as an adapter's name. Rename the folder."
+            )
         if self._python and not shutil.which(self._python):
             raise ConfigError(f"{self._python} is not a program. Give the Python that has {self.engine}.")
         if not self._python and importlib.util.find_spec(self.engine) is None:
             raise ConfigError(
                 f"{self.engine} is not installed here. Give its environment with policy.python=PATH, or "
                 f"choose another policy.engine ({', '.join(_ENGINES)})."
+            )
+
+    def try_engine(self) -> None:
+        """Raise ConfigError unless the engine imports in its own environment."""
+        command = [self._python or sys.executable, "-P", "-c", f"import {self.engine}"]
+        ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+        if ran.returncode:
+            cause = ran.stderr.strip().rpartition("\n")[2]
+            raise ConfigError(
+                f"{command[0]} cannot import {self.engine} ({cause}). Give the Python that has it."
             )
 
     def start(self) -> Self:

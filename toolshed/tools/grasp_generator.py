@@ -100,9 +100,13 @@ class GraspGeneratorTool(BaseTool):
     @classmethod
     def models(cls, args: Mapping[str, Any]) -> list[str]:
         """The hub ids that a tool with these arguments downloads."""
-        config = args.get("gripper_config")
-        uses_graspgen = (args.get("backend") or ("graspgen" if config else "antipodal")) == "graspgen"
-        return [REPOSITORY] if uses_graspgen and published_name(config or FRANKA) else []
+        is_published = published_name(args.get("gripper_config") or FRANKA)
+        return [REPOSITORY] if cls.needs_recipe(args) and is_published else []
+
+    @classmethod
+    def needs_recipe(cls, args: Mapping[str, Any]) -> bool:
+        """Whether these arguments name GraspGen, and so need the environment of the tool set's recipe."""
+        return args["backend"] == "graspgen" if args.get("backend") else bool(args.get("gripper_config"))
 
     def get_name(self) -> str:
         return "grasp_generator"

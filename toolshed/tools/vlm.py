@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -89,6 +90,11 @@ class VLMTool(PromptedPointer):
     def models(cls, args: Mapping[str, Any]) -> list[str]:
         """The hub ids that a tool with these arguments downloads."""
         return hub_ids(args.get("model_name", DEFAULT_MODEL))
+
+    @classmethod
+    def needs_recipe(cls, args: Mapping[str, Any]) -> bool:
+        """Whether it needs the environment of its tool set's recipe. Only the first Molmo does."""
+        return re.search(r"molmo(?!2)", args.get("model_name", DEFAULT_MODEL), re.IGNORECASE) is not None
 
     def get_name(self) -> str:
         return "vlm"

@@ -44,6 +44,14 @@ class TracingSettings(pydantic.BaseModel, frozen=True, extra="forbid", coerce_nu
                 require(backend, "tracing")
         if settings.weave:
             check_weave_version()
+        # W&B's client refuses these, but only in the sender, when the run is under way.
+        if settings.wandb and (len(settings.project) > 128 or set(settings.project) & set("/\\#?%:")):
+            raise ConfigError(
+                "tracing.project may have 128 characters, and none of / \\ # ? % :. "
+                "A team's name goes in tracing.entity."
+            )
+        if settings.wandb and not all(0 < len(tag) <= 64 for tag in settings.tags):
+            raise ConfigError("Each of tracing.tags must have 1 to 64 characters.")
         return settings
 
     @property

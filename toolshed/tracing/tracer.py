@@ -41,7 +41,8 @@ _QUIET = {
     "WEAVE_ENABLE_DISK_FALLBACK": "false",  # the run folder is the fallback
     "WEAVE_ENABLE_WAL": "false",
 }
-_INHERITED_RUN = ("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_RESUME")  # those of a trainer in this process
+#: Those of a trainer in this process. Under a sweep or a launch, W&B would also ignore our project and id.
+_INHERITED_RUN = ("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_RESUME", "WANDB_SWEEP_ID", "WANDB_LAUNCH")
 _START_S = 60.0  # for a sender's interpreter to come up, which needs no network
 
 
