@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from toolshed._util.settings import parse_settings
 from toolshed.agent import Checkpoint
-from toolshed.errors import ToolshedError
-from toolshed.grading import Grader, InvalidScore, ScorerFault
+from toolshed.errors import ToolFault, ToolshedError
+from toolshed.grading import Grader, InvalidScore, ScorerFault, episode_context
 from toolshed.runtime.episode.retry import Retries
 from toolshed.tools_yaml import read_tools_yaml
 
@@ -107,7 +107,7 @@ class Rollouts:
         functions, selection = problem.functions, problem.extra.get("tool_selection")
         if selection is not None and len(selection):  # as in verl, names of other tools are passed over
             functions = set(self.tools.targets if functions is None else functions) & set(selection)
-        episode = self.tools.open(problem.images, functions)
+        episode = self.tools.open(problem.images, functions, episode_context(problem.extra))
         return TrainingRollout(problem, episode, self.prompt, attempts)
 
     async def score(self, rollout: TrainingRollout) -> None:
@@ -116,7 +116,12 @@ class Rollouts:
         Raises:
             InvalidScore: A user's scorer gave no reward from 0 to 1. That stops the run.
         """
-        rollout.episode.close()
+        try:
+            rollout.sessions = {} if rollout.fault else await rollout.episode.aclose_sessions()
+        except ToolFault as error:
+            rollout.fault = str(error)
+        finally:
+            rollout.episode.close()
         if rollout.fault or rollout.problem.truth is None:
             return
         record = await asyncio.to_thread(rollout.record, self.settings)

@@ -88,11 +88,18 @@ class Tools:
         """Some of a toolkit's functions, or all, under their own names and schemas."""
         return cls(toolkit, None, None if functions is None else {name: name for name in functions})
 
-    def open(self, images: Sequence[Image], functions: Collection[str] | None = None) -> OfferedEpisode:
+    def open(
+        self,
+        images: Sequence[Image],
+        functions: Collection[str] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> OfferedEpisode:
         for name in set(functions or ()) - set(self.targets):
             raise ConfigError(unknown("function", name, self.targets))
         targets = {name: to for name, to in self.targets.items() if functions is None or name in functions}
-        episode = self.toolkit.episode(images, allowed=set(targets.values()), **self._options)
+        episode = self.toolkit.episode(
+            images, allowed=set(targets.values()), context=context, **self._options
+        )
         return OfferedEpisode(episode, [s for s in self.schemas if name_of(s) in targets], targets)
 
 
@@ -107,6 +114,9 @@ class OfferedEpisode:
     @property
     def had_side_effects(self) -> bool:
         return self.inner.had_side_effects
+
+    async def aclose_sessions(self) -> dict[str, Any]:
+        return await self.inner.aclose_sessions()
 
     def close(self) -> None:
         self.inner.close()

@@ -20,6 +20,7 @@ class TrainingRollout(Rollout):
     Attributes:
         attempts: How many there have been at this problem, with this one.
         fault: Why the machinery failed, or nothing. Such a rollout has no reward.
+        sessions: What each tool's `close_session` returned, once the episode has ended.
         graded: The entries that scoring gave its record, `scores` among them.
     """
 
@@ -27,6 +28,7 @@ class TrainingRollout(Rollout):
         super().__init__(episode, prompt.with_system(episode.schemas(), problem.messages), prompt)
         self.problem, self.attempts = problem, attempts
         self.fault = ""
+        self.sessions: dict[str, Any] = {}
         self.graded: dict[str, Any] = {}
         self.is_open = True
         self._started_at = time.time()
@@ -54,7 +56,11 @@ class TrainingRollout(Rollout):
         """The fields of a `toolshed.records.Record`, but for its id."""
         problem, trajectory = self.problem, self.trajectory
         played = trajectory.to_record()
-        optional = {"error": error or self.fault, "had_side_effects": self.episode.had_side_effects}
+        optional: dict[str, Any] = {
+            "error": error or self.fault,
+            "had_side_effects": self.episode.had_side_effects,
+        }
+        optional |= {"sessions": self.sessions}
         return {
             "status": "error" if error else "fault" if self.fault else "ok",
             "step": problem.step,

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from toolshed.errors import BadCall, ToolFault
 from toolshed.sandbox.bridge import Bridge
+from toolshed.sandbox.kernel import CallFailed, Kernel, Run
 from toolshed.sandbox.protocol import MODULES
-from toolshed.sandbox.session import CallFailed, Run, Session
+from toolshed.sandbox.sandboxes import Sandboxes
 from toolshed.values import safe as wire
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class CodeExecutor:
         **limits: Any,
     ) -> None:
         self.router_name, self.namespace, self.auto_connect = router_name, namespace, auto_connect
-        self._session = Session(limits, sandbox, share)
+        self._kernel = Kernel(Sandboxes(limits, sandbox, share))
         self._toolkit: ToolkitClient | None = None
         self._given: dict[str, Any] = {}
         self._unsent: dict[str, Any] = {}
@@ -73,7 +74,7 @@ class CodeExecutor:
                 wire.encode(_as_request({name: value}))
             except wire.WireError as error:
                 raise BadCall(f"{name!r} cannot be given to the code. {error}") from None
-        with self._session.lock:
+        with self._kernel.lock:
             self._given |= given
             self._unsent |= given
 
@@ -88,9 +89,9 @@ class CodeExecutor:
 
     def reset_context(self) -> None:
         """Forget every variable, import and file."""
-        with self._session.lock:
+        with self._kernel.lock:
             self._given, self._unsent = {}, {}
-            self._session.reset()
+            self._kernel.reset()
 
     def get_toolkit(self) -> ToolkitClient:
         """The client of the toolkit, connected on first use."""
@@ -126,8 +127,8 @@ class CodeExecutor:
 
     def close(self) -> None:
         """Stop the sandbox now, rather than at garbage collection."""
-        with self._session.lock:
-            self._session.close()
+        with self._kernel.lock:
+            self._kernel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -136,11 +137,11 @@ class CodeExecutor:
         self.close()
 
     def _run(self, request: dict[str, Any]) -> Run:
-        with self._session.lock:
-            values = self._unsent if self._session.is_open else self._given
+        with self._kernel.lock:
+            values = self._unsent if self._kernel.is_open else self._given
             self._unsent = {}
-            run = self._session.run(_as_request(values) | request, self._serve)
-            if not self._session.is_open:
+            run = self._kernel.run(_as_request(values) | request, self._serve)
+            if not self._kernel.is_open:
                 run.error += _RESTARTED
             return run
 

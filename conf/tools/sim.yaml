@@ -1,10 +1,12 @@
 # Pick and place in the simulator (`python -m toolshed.sim`), on a CPU.
+defaults:
+  - _self_
+  - recipes/transformers@sam2.env_recipe
+
 sam2:
   timeout: 600
   args: {model_id: facebook/sam2.1-hiera-tiny, erosion_px: 0}
   max_batch_size: 2
-  env_recipe:
-    requirements: [torch, torchvision, transformers>=5]
 bounding_box:
   timeout: 600
   args: {upright: true}

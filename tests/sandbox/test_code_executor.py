@@ -39,7 +39,7 @@ def run(tool, code, **arguments):
 
 def processes(owner):
     """bubblewrap, the server and the interpreter."""
-    first = psutil.Process(owner._session._sandbox._owned[0].pid)
+    first = psutil.Process(owner._kernel._sandbox._owned[0].pid)
     return [first, *first.children(recursive=True)]
 
 

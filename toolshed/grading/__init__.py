@@ -4,6 +4,14 @@ Evaluation, `toolshed score` and every trainer go through `Grader.grade`, so tha
 """
 
 from .functions import InvalidScore, ScorerFault
-from .grader import SCORERS_VERSION, Grader, record_input, record_output
+from .grader import SCORERS_VERSION, Grader, episode_context, record_input, record_output
 
-__all__ = ["SCORERS_VERSION", "Grader", "InvalidScore", "ScorerFault", "record_input", "record_output"]
+__all__ = [
+    "SCORERS_VERSION",
+    "Grader",
+    "InvalidScore",
+    "ScorerFault",
+    "episode_context",
+    "record_input",
+    "record_output",
+]

@@ -25,6 +25,12 @@ from .judge import Judge
 SCORERS_VERSION = 2
 
 
+def episode_context(extra: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A row's `extra_info` as its episode's context, which is also what its record and its scorer get."""
+    # Parquet gives every row the keys of all rows, with nulls. Without them, all formats agree.
+    return {str(key): plain(value) for key, value in (extra or {}).items() if value is not None}
+
+
 def record_input(
     task: str | None,
     question: str,
@@ -52,8 +58,7 @@ def record_input(
     shown = size and fitted_size(size, max_image_pixels)
     optional = {
         "options": dict(options or {}),
-        # Parquet gives every row the keys of all rows, with nulls. Without them, all formats agree.
-        "extra": plain({key: value for key, value in (extra or {}).items() if value is not None}),
+        "extra": episode_context(extra),
         "task_word": task_word,
         "image_size": size and list(size),
         "shown_size": list(shown) if shown and shown != size else None,
@@ -105,7 +110,8 @@ class Grader:
         """Fill in the record's `output` and `scores`, and return the scores.
 
         Args:
-            record: It needs `input` (see `record_input`), `turns`, `calls` and `stop_reason`.
+            record: It needs `input` (see `record_input`), `turns`, `calls` and `stop_reason`, and may have
+                `sessions`.
             variant: Which variant of a built-in scorer gives `scores`.
             also_published: Whether to fill in `published_scores` too.
 

@@ -1,7 +1,9 @@
 """Python that nobody has read, run where it can do no harm. docs/security.md has the security model.
 
-Outside: `session` drives one namespace, `launcher` starts the sandbox, `bridge` serves its tool calls.
-Inside: `server` forks a confined process per session, in which `interpreter` runs the code.
+Outside: `kernel` drives one namespace, `launcher` starts the sandbox, `bridge` serves its tool calls.
+Inside: `server` forks a confined process per kernel, in which `interpreter` runs the code.
+For the persistent tool, `forkserver` makes many sandboxes cheaply, `notebook` reports on each cell from
+inside, and `cell` lets one wait for a tool without occupying the worker.
 Between them travel the messages of `toolshed.values.safe`.
 """
 
@@ -11,4 +13,4 @@ def check() -> None:
     from toolshed.sandbox.launcher import Sandbox
     from toolshed.sandbox.limits import SandboxLimits
 
-    Sandbox(SandboxLimits()).close()
+    Sandbox.start(SandboxLimits()).close()

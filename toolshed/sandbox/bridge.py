@@ -4,15 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from toolshed._util.files import plain
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
-from toolshed.sandbox.session import CallFailed
+from toolshed.runtime.episode.arguments import image_index, takes_image_index
+from toolshed.sandbox.kernel import CallFailed
 from toolshed.sdk.names import dotted
-from toolshed.sdk.spec import MethodSpec
+from toolshed.sdk.spec import SESSION, MethodSpec, ToolSpec
+from toolshed.tool_result import ToolResult
 
-if TYPE_CHECKING:
-    from toolshed.runtime.client import ToolkitClient
+
+class Callee(Protocol):
+    """The part of `ToolkitClient` that code reaches."""
+
+    @property
+    def specs(self) -> Mapping[str, ToolSpec]: ...
+
+    def get_active_tools(self) -> list[str]: ...
+
+    def call_tool(self, tool_name: str, method_name: str, /, *args: Any, **kwargs: Any) -> ToolResult: ...
 
 
 class Bridge:
@@ -28,7 +39,7 @@ class Bridge:
 
     def __init__(
         self,
-        connect: Callable[[], ToolkitClient],
+        connect: Callable[[], Callee],
         host: str | None = None,
         allowed: Collection[str] | None = None,
         context: Mapping[str, Any] | None = None,
@@ -80,12 +91,14 @@ class Bridge:
             raise BadCall(unknown("tool", tool, filter(self._methods, toolkit.specs)))
         if (method := self._methods(tool).get(name)) is None:
             raise BadCall(unknown(f"method of {tool}", name, self._methods(tool)))
+        if self._host is not None and takes_image_index(method) and "image_index" in kwargs:
+            kwargs = self._with_image(kwargs)
         arguments = method.bind(args, kwargs)
         if self._host is not None:
             if hidden := [key for key in arguments if key.startswith("_") and key != method.extra_args]:
                 raise BadCall(unknown("argument", hidden[0], method.properties))
             filled = [key for key in method.names if key.startswith("_") and key in self._context]
-            kwargs = kwargs | {key: self._context[key] for key in filled}
+            kwargs = kwargs | {key: self._context[key] for key in filled if key != SESSION}
         before, self.had_side_effects = self.had_side_effects, self.had_side_effects or method.side_effects
         result = toolkit.call_tool(tool, name, *args, **kwargs)
         if result.outcome == "bad_call" or result.side_effects is not None:
@@ -97,3 +110,14 @@ class Bridge:
         if result.is_error:
             raise CallFailed(f"{tool}.{name}: {result.text}")
         return result.value
+
+    def _with_image(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """`image` in place of `image_index`. Without the images at hand, the episode looks the index up."""
+        if "image" in kwargs:
+            raise BadCall("Send image_index or image, not both.")
+        others = dict(kwargs)
+        given = others.pop("image_index")
+        index, images = image_index(plain(given)), self._context.get("_images")
+        if index is None or (images is not None and not 0 <= index < len(images)):
+            raise BadCall("image_index must be a whole number from 0, below len(images).")
+        return others | {"image": index if images is None else images[index]}

@@ -22,6 +22,7 @@ import numpy as np
 import numpy.random
 from PIL import ImageDraw  # noqa: F401  (imported once for all forks, as code often draws)
 
+from toolshed.sandbox.notebook import Notebook
 from toolshed.sandbox.protocol import MAX_FILES, MODULES
 from toolshed.values import safe as wire
 
@@ -63,6 +64,10 @@ class Interpreter:
         self._names = vars(module)
         self._names.update(self._presets)
 
+    @functools.cached_property
+    def _notebook(self) -> Notebook:
+        return Notebook(self._names)
+
     def serve(self) -> None:
         signal.signal(signal.SIGINT, self._interrupt)
         self._channel_lock.acquire()
@@ -83,13 +88,22 @@ class Interpreter:
             wire.send(self._channel, reply)
 
     def _handle(self, request: dict[str, Any]) -> Any:
+        if "image" in request:
+            return self._notebook.add_image(request["image"])
+        if "report" in request:
+            return self._notebook.report()
         if "code" not in request:
             return {name: _portable(value) for name, value in self._names.items() if self._own(name)}
         self._channel_lock.release()
         try:
             try:
                 self._interruptible = True
-                return self._run(request["code"], request["mode"])
+                if "cell" not in request:
+                    return self._run(request["code"], request["mode"])
+                value = None
+                with self._notebook.cell(request["code"]):
+                    value = self._run(request["code"], request["mode"], is_cell=True)
+                return value
             finally:
                 self._interruptible = False
         finally:  # apart, since the one interrupt of a run may also come inside the block above
@@ -100,7 +114,7 @@ class Interpreter:
     def _own(self, name: str) -> bool:
         return not name.startswith("__") and self._presets.get(name, self) is not self._names[name]
 
-    def _run(self, code: str, mode: str) -> Any:
+    def _run(self, code: str, mode: str, is_cell: bool = False) -> Any:
         self._runs += 1
         file = "<code>" if self._runs == 1 else f"<code {self._runs}>"
         linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
@@ -126,7 +140,7 @@ class Interpreter:
         except SystemExit as stop:
             if stop.code:
                 raise
-        return self._names.get("result")
+        return self._names.get("result") if assigns or not is_cell else None  # not an earlier cell's
 
     def _call_host(self, path: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
         if os.getpid() != self._pid:

@@ -34,14 +34,23 @@ class Launch:
     environment: dict[str, str]
 
 
-def unconfined(control: int, limits: SandboxLimits) -> Launch:
+def unconfined(control: int, limits: SandboxLimits, preload: Sequence[str] | None = None) -> Launch:
     path = [*map(os.path.abspath, sys.path), str(_TOOLSHED.parent)]
-    boot = _boot(path, control, limits, confined=False)
+    boot = _boot(path, control, limits, False, preload)
     return Launch([sys.executable, "-u", "-c", boot], {**os.environ, **_ENVIRONMENT})
 
 
-def confined(control: int, limits: SandboxLimits, share: Sequence[Path], options: Sequence[str]) -> Launch:
-    """Bubblewrap with an allow-list of read-only folders. `options` are further flags for it."""
+def confined(
+    control: int,
+    limits: SandboxLimits,
+    share: Sequence[Path],
+    options: Sequence[str],
+    preload: Sequence[str] | None = None,
+) -> Launch:
+    """Bubblewrap with an allow-list of read-only folders. `options` are further flags for it.
+
+    With `preload`, a list of modules to import, the first process is a `forkserver` and not a `server`.
+    """
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise FileNotFoundError("bubblewrap (bwrap) is not installed")
@@ -54,6 +63,7 @@ def confined(control: int, limits: SandboxLimits, share: Sequence[Path], options
 
     command = [bwrap, "--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
     command += ["--hostname", "sandbox", "--cap-drop", "ALL", *options]
+    command += ["--cap-add", "CAP_SYS_ADMIN"] * (preload is not None)
     for path in dict.fromkeys([*visible, *_DEVICES]):
         if path.exists() and not any(other in path.parents for other in visible):
             # Without --dir, the folders above it would be closed to the user that root turns into.
@@ -65,7 +75,7 @@ def confined(control: int, limits: SandboxLimits, share: Sequence[Path], options
     command += ["--tmpfs", "/tmp", "--remount-ro", "/", "--chdir", "/tmp"]
 
     search = [_inside(folder) for folder in dict.fromkeys([*(p.parent for p in loose), *sites])]
-    command += [_inside(_PYTHON), "-ISBu", "-X", "utf8", "-c", _boot(search, control, limits, confined=True)]
+    command += [_inside(_PYTHON), "-ISBu", "-X", "utf8", "-c", _boot(search, control, limits, True, preload)]
     linked = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     linked = [folder for folder in linked if any(map(folder.is_relative_to, visible))]
     environment = {
@@ -82,10 +92,13 @@ def _inside(path: Path) -> str:
     return f"/host{path}" if path.is_relative_to("/tmp") else str(path)
 
 
-def _boot(path: list[str], control: int, limits: SandboxLimits, confined: bool) -> str:
+def _boot(
+    path: list[str], control: int, limits: SandboxLimits, confined: bool, preload: Sequence[str] | None
+) -> str:
+    module, more = ("server", "") if preload is None else ("forkserver", f", {list(preload)!r}")
     return (
-        f"import sys; sys.path += {path!r}; from toolshed.sandbox.server import main; "
-        f"main({control}, {limits.model_dump()!r}, {confined})"
+        f"import sys; sys.path += {path!r}; from toolshed.sandbox.{module} import main; "
+        f"main({control}, {limits.model_dump()!r}, {confined}{more})"
     )
 
 

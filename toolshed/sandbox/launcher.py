@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import select
 import socket
 import subprocess
 import tempfile
@@ -31,18 +32,30 @@ _REFUSAL = (
 class Sandbox:
     """The server process. It lives until `close`, garbage collection, or the end of this process."""
 
-    def __init__(self, limits: SandboxLimits, confined: bool = True, share: Sequence[Path] = ()) -> None:
-        self._control, theirs = socket.socketpair()
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
         self._control.settimeout(SERVER_TIMEOUT_S)
-        self._owned: list[subprocess.Popen[bytes]] = []
+        self._owned: list[subprocess.Popen[bytes]] = []  # none for a fork, which is not a child of ours
         self._stop = weakref.finalize(self, _stop, self._control, self._owned, os.getpid())
+
+    @classmethod
+    def start(
+        cls,
+        limits: SandboxLimits,
+        confined: bool = True,
+        share: Sequence[Path] = (),
+        preload: Sequence[str] | None = None,
+    ) -> Sandbox:
+        """Start one, or raise `StartError`. With `preload`, it runs no code itself, and offers `fork`."""
+        ours, theirs = socket.socketpair()
+        self = cls(ours)
         with tempfile.TemporaryFile() as log:
             try:
                 with theirs:
                     if confined:
-                        self._start_confined(theirs.fileno(), limits, share, log)
+                        self._start_confined(theirs.fileno(), limits, share, preload, log)
                     else:
-                        self._spawn(jail.unconfined(theirs.fileno(), limits), [theirs.fileno()], log)
+                        self._spawn(jail.unconfined(theirs.fileno(), limits, preload), [theirs.fileno()], log)
                 self._report()
             except (OSError, ValueError, ToolFault) as error:
                 self.close()
@@ -51,10 +64,26 @@ class Sandbox:
                 cause = (output[-1] if output else str(error)).rstrip(".")
                 text = _REFUSAL if confined else "The code's interpreter did not start: {cause}."
                 raise StartError(text.format(cause=cause)) from None
+        return self
+
+    def fork(self) -> Sandbox:
+        """A new sandbox that shares this one's imports. Raises `ToolFault` if the system allows none."""
+        ours, theirs = socket.socketpair()
+        forked = Sandbox(ours)
+        with theirs:
+            self.send(Command.OPEN, [theirs.fileno()])
+        if error := forked._report().get("error"):
+            forked.close()
+            raise ToolFault(f"The sandbox could not be forked ({error}).")
+        return forked
 
     @property
     def alive(self) -> bool:
-        return self._stop.alive and self._owned[0].poll() is None
+        if not self._stop.alive:
+            return False
+        poller = select.poll()
+        poller.register(self._control, select.POLLIN)
+        return not poller.poll(0)  # the server says nothing unasked, so anything here is its end
 
     def send(self, command: Command, descriptors: Sequence[int] = ()) -> None:
         try:
@@ -92,10 +121,15 @@ class Sandbox:
         return ToolFault(f"The sandbox does not answer ({error}).")
 
     def _start_confined(
-        self, control: int, limits: SandboxLimits, share: Sequence[Path], log: IO[bytes]
+        self,
+        control: int,
+        limits: SandboxLimits,
+        share: Sequence[Path],
+        preload: Sequence[str] | None,
+        log: IO[bytes],
     ) -> None:
         if os.getuid() != 0:
-            self._spawn(jail.confined(control, limits, share, []), [control], log)
+            self._spawn(jail.confined(control, limits, share, [], preload), [control], log)
             return
         # Root must become another user inside, which takes a wider map of ids than bubblewrap writes.
         (info, their_info), (go, their_go) = socket.socketpair(), socket.socketpair()
@@ -104,7 +138,9 @@ class Sandbox:
                 descriptors = [their_info.fileno(), their_go.fileno()]
                 options = ["--info-fd", str(descriptors[0]), "--userns-block-fd", str(descriptors[1])]
                 options += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
-                self._spawn(jail.confined(control, limits, share, options), [control, *descriptors], log)
+                self._spawn(
+                    jail.confined(control, limits, share, options, preload), [control, *descriptors], log
+                )
             info.settimeout(SERVER_TIMEOUT_S)
             output = b""
             while b"}" not in output and (piece := info.recv(4096)):
@@ -134,7 +170,10 @@ def _stop(control: socket.socket, owned: list[subprocess.Popen[bytes]], owner: i
     if os.getpid() != owner:
         return
     with control, contextlib.suppress(OSError):
-        control.shutdown(socket.SHUT_RDWR)
+        control.shutdown(socket.SHUT_RDWR if owned else socket.SHUT_WR)
+        control.settimeout(5)
+        while control.recv(4096):  # a fork cannot be waited for, but its end closes the socket
+            pass
     for process in owned:
         try:
             process.wait(5)

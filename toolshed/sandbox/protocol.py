@@ -10,6 +10,11 @@ MODULES = {"np": "numpy"} | {name: name for name in ("json", "time", "math", "da
 #: The most files and folders in /tmp.
 MAX_FILES = 10_000
 
+#: How many images a cell may show, and the side that a larger one is scaled down to.
+MAX_SHOWN_IMAGES, MAX_SHOWN_SIDE = 8, 2048
+#: The longest text that `final_answer` takes.
+MAX_ANSWER_CHARS = 10_000
+
 
 class Command(bytes, enum.Enum):
     """From the host to the server, on a socket that the code does not have."""

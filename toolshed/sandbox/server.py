@@ -31,9 +31,9 @@ _SIGNALS = {Command.PAUSE: signal.SIGSTOP, Command.RESUME: signal.SIGCONT, Comma
 
 
 class Server:
-    def __init__(self, control: socket.socket, limits: SimpleNamespace, confined: bool) -> None:
+    def __init__(self, control: socket.socket, limits: SimpleNamespace, allowed_calls: Filter | None) -> None:
         self._control, self._limits = control, limits
-        self._filter = Filter(limits.child_processes) if confined else None
+        self._filter = allowed_calls  # None without a sandbox
         self._child = 0
         self._running = self._tmp_overflowed = False
 
@@ -150,7 +150,7 @@ def _empty_tmp() -> bool:
     return True
 
 
-def _give_up_root() -> None:
+def give_up_root() -> None:
     """The kernel lets root start processes past any limit."""
     if os.getuid() == 0:
         with contextlib.suppress(OSError):  # a rootless container's root is an ordinary user already
@@ -171,7 +171,9 @@ def _give_up_root() -> None:
 def main(control: int, limits: dict[str, object], confined: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if confined:
-        _give_up_root()
-    server = Server(socket.socket(fileno=control), SimpleNamespace(**limits), confined)
+        give_up_root()
+    settings = SimpleNamespace(**limits)
+    allowed_calls = Filter(settings.child_processes) if confined else None
+    server = Server(socket.socket(fileno=control), settings, allowed_calls)
     gc.freeze()  # a fork then copies fewer pages
     server.serve()

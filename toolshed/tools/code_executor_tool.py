@@ -1,32 +1,26 @@
-"""Python for models, in a sandbox that is new for every call."""
+"""Python for models, in a sandbox that is new for every call or, with `persistent=true`, every episode."""
 
 from __future__ import annotations
 
+import functools
 import os
-import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from PIL import Image
-
 from toolshed._util.operational import Operational
-from toolshed.errors import StartError, ToolFault
+from toolshed.errors import ConfigError, StartError, ToolFault
 from toolshed.sandbox.bridge import Bridge
-from toolshed.sandbox.protocol import MODULES
-from toolshed.sandbox.session import Run, Session
+from toolshed.sandbox.kernel import Kernel
+from toolshed.sandbox.sandboxes import Sandboxes
 from toolshed.sdk.base import BaseTool, ExcludeBehavior, tool_method
 from toolshed.tool_result import ToolResult
+from toolshed.tools._code.names import explicit_names, mentioned, without_dollars, words_of
+from toolshed.tools._code.persistent import PersistentCodeExecutor
+from toolshed.tools._code.replies import reply
 
 if TYPE_CHECKING:
     from toolshed.runtime.client import ToolkitClient
-
-_SHOWN = 200
-_REFERENCE = re.compile(r"\$([^\W\d]\w*)")
-_PIECE = re.compile(  # a comment, a string (closed or not, so that nothing is scanned twice), or $name
-    r"""#.*|('{3}|"{3}|'|")(?:\\[\s\S]?|(?!\1)[^\\])*+\1?|""" + _REFERENCE.pattern
-)
-_LOOKS_AT_ALL = frozenset({"globals", "locals", "vars", "dir", "eval", "exec"})
 
 
 class CodeExecutorTool(BaseTool):
@@ -37,6 +31,8 @@ class CodeExecutorTool(BaseTool):
         namespace: Its Ray namespace.
         sandbox: False runs the code with all of the worker's files, environment and network.
         share: Files and folders that the code may read.
+        persistent: Keep each episode's variables and functions from call to call.
+        preload: With `persistent`, modules to import once for all episodes, such as scipy.spatial.
         **limits: Fields of `toolshed.sandbox.limits.SandboxLimits`, such as `timeout` and `memory_mb`.
     """
 
@@ -52,14 +48,28 @@ class CodeExecutorTool(BaseTool):
         wording: str | None = None,
         sandbox: bool = True,
         share: Sequence[str] = (),
+        persistent: bool = False,
+        preload: Sequence[str] = (),
         **limits: Any,
     ) -> None:
         super().__init__(no_output_image, no_output_vars, exclude_methods, exclude_behavior, wording)
         self.router_name = router_name or os.environ.get("TOOLSHED_ROUTER_NAME", "toolshed_router")
         self.namespace = namespace or os.environ.get("TOOLSHED_NAMESPACE", "toolshed")
         self._toolkit: ToolkitClient | None = None
-        self._session = Session(limits, sandbox, share)
-        self._session.start()
+        self._sandboxes = Sandboxes(limits, sandbox, share)
+        if not isinstance(persistent, bool) or (preload and not persistent):
+            raise ConfigError(f"persistent must be true or false, and true with preload; got {persistent!r}.")
+        if persistent and type(self) is not CodeExecutorTool:
+            raise ConfigError(
+                f"{type(self).__name__} is a subclass, whose methods persistent=true would drop."
+            )
+        if persistent:
+            self._sandboxes.prepare_for_many([preload] if isinstance(preload, str) else preload)
+            # A tool's schemas come from its class, and the persistent form describes itself otherwise.
+            self.__class__ = PersistentCodeExecutor  # type: ignore[assignment]
+        else:
+            self._kernel = Kernel(self._sandboxes)
+            self._kernel.start()
 
     def get_name(self) -> str:
         return "code_executor"
@@ -74,6 +84,8 @@ class CodeExecutorTool(BaseTool):
         _images: Any = None,
         _allowed: Any = None,
         _context: Any = None,
+        _inputs: Any = None,
+        _episode_token: Any = None,
     ) -> ToolResult:
         """Run Python statements. Assign the answer to `result`, or print it.
 
@@ -88,8 +100,8 @@ class CodeExecutorTool(BaseTool):
             code: The statements.
             variables: Further names for the code, such as {"mask": "$segmentation_mask"}.
         """
-        code = _without_dollars(textwrap.dedent(code), _variables or {})
-        bridge = Bridge(self._connect, self.get_name(), _allowed, _context)
+        code = without_dollars(textwrap.dedent(code), _variables or {})
+        bridge = self._bridge(_allowed, _context, _images, _inputs, _episode_token)
         return self._run(code, "exec", _names(code, variables, _variables, _images), bridge)
 
     @tool_method(stores=("result",))
@@ -101,6 +113,8 @@ class CodeExecutorTool(BaseTool):
         _images: Any = None,
         _allowed: Any = None,
         _context: Any = None,
+        _inputs: Any = None,
+        _episode_token: Any = None,
     ) -> ToolResult:
         """Compute one Python expression.
 
@@ -111,43 +125,28 @@ class CodeExecutorTool(BaseTool):
             expression: The expression, such as float(np.median(depth_map[segmentation_mask])).
             variables: Further names for the expression, such as {"mask": "$segmentation_mask"}.
         """
-        expression = _without_dollars(expression, _variables or {})
-        bridge = Bridge(self._connect, self.get_name(), _allowed, _context)
+        expression = without_dollars(expression, _variables or {})
+        bridge = self._bridge(_allowed, _context, _images, _inputs, _episode_token)
         return self._run(expression, "eval", _names(expression, variables, _variables, _images), bridge)
 
     def _run(self, code: str, mode: str, names: dict[str, Any], bridge: Bridge) -> ToolResult:
-        with self._session.lock:
+        with self._kernel.lock:
             try:
-                result = self._result(
-                    self._session.run({"code": code, "mode": mode, "values": names}, bridge)
-                )
+                run = self._kernel.run({"code": code, "mode": mode, "values": names}, bridge)
+                result = reply(run, stores_result=not self.no_output_vars)
             except (ToolFault, StartError) as fault:
                 result = ToolResult(text=f"ToolFault: {fault}", outcome="fault")
             finally:
-                self._session.reset()
+                self._kernel.reset()
         result.side_effects = bridge.had_side_effects
         return result
 
-    def _result(self, run: Run) -> ToolResult:
-        value, stdout, stderr = run.triple()
-        is_image = isinstance(value, Image.Image)
-        lines = []
-        if value is not None:
-            shown = f"an image of {value.width}x{value.height}" if is_image else str(value)
-            lines.append(f"Result: {shown if len(shown) <= _SHOWN else shown[: _SHOWN - 3] + '...'}")
-        lines += [
-            f"{name}:\n{text.rstrip()}" for name, text in (("stdout", stdout), ("stderr", stderr)) if text
-        ]
-        if value is not None and not self.no_output_vars:
-            lines.append("Stored as $result.")
-        text = "\n".join(lines) or "The code ran, with no result and no output."
-        return ToolResult(
-            (value, stdout, stderr),
-            text=text.encode(errors="replace").decode(),  # lone surrogates would break a provider's request
-            image=value if is_image else None,
-            variables=None if value is None else {"result": value},
-            is_error=bool(run.error),
-        )
+    def _bridge(self, allowed: Any, context: Any, images: Any, inputs: Any, token: Any) -> Bridge:
+        def connect() -> ToolkitClient:
+            return self._connect() if token is None else self._connect().join_episode(token)
+
+        hidden = dict(context or {}) | ({} if images is None else {"_images": images, "_inputs": inputs})
+        return Bridge(functools.cache(connect), self.get_name(), allowed, hidden)
 
     def _connect(self) -> ToolkitClient:
         if self._toolkit is None:
@@ -157,27 +156,10 @@ class CodeExecutorTool(BaseTool):
         return self._toolkit
 
 
-def _without_dollars(code: str, stored: Mapping[str, Any]) -> str:
-    """Models write `$name` in code as they do elsewhere. It is the variable, or in a string its text."""
-
-    def in_string(use: re.Match[str]) -> str:
-        if use[1] not in stored:
-            return use[0]
-        return str(stored[use[1]]).encode("unicode_escape").decode().replace("'", "\\'").replace('"', '\\"')
-
-    def mended(piece: re.Match[str]) -> str:
-        return piece[2] or (_REFERENCE.sub(in_string, piece[0]) if piece[1] else piece[0])
-
-    return _PIECE.sub(mended, code) if "$" in code else code
-
-
 def _names(
     code: str, given: Mapping[str, Any] | None, stored: Mapping[str, Any] | None, images: Sequence[Any] | None
 ) -> dict[str, Any]:
-    """The names that the code starts with. A stored value is copied in only if the code may look at it."""
-    words, stored = set(re.findall(r"\w+", code)), stored or {}
-    everything = bool(words & _LOOKS_AT_ALL)
-    names = {name: stored[name] for name in stored if everything or name in words}
-    explicit = {name.removeprefix("$"): value for name, value in (given or {}).items()}
+    """The names that the code starts with."""
+    words, stored = words_of(code), stored or {}
     extras: dict[str, Any] = {"images": list(images or ())} if "images" in words else {}
-    return extras | {name: names[name] for name in names.keys() - {*MODULES, "toolkit"}} | explicit
+    return extras | {name: stored[name] for name in mentioned(words, stored)} | explicit_names(given)

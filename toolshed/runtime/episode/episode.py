@@ -16,15 +16,15 @@ from toolshed._util.event_loop import run_blocking
 from toolshed._util.log_context import call_context
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
 from toolshed.runtime.episode.arguments import check_names, image_index, parse_arguments, takes_image_index
+from toolshed.runtime.episode.code_calls import SPECS, Origin, ToolRequest, serve_requests
+from toolshed.runtime.episode.dispatch import Dispatcher
 from toolshed.runtime.episode.images import Images
 from toolshed.runtime.episode.ordering import OrderedCall, after, wait
 from toolshed.runtime.episode.protocol import ToolCaller
-from toolshed.runtime.episode.variables import Variables, loaded, references, with_base_names
+from toolshed.runtime.episode.variables import Variables, references, with_base_names
 from toolshed.sdk.base import BaseTool
-from toolshed.sdk.invoke import invoke
 from toolshed.sdk.names import spelled_like, underscored
-from toolshed.sdk.schema import describe
-from toolshed.sdk.spec import MethodSpec, Schema
+from toolshed.sdk.spec import SESSION, MethodSpec, Schema
 from toolshed.sdk.templates import fill
 from toolshed.sdk.wording import episode_wording, in_trained_order
 from toolshed.tool_result import CallInfo, Outcome, ToolResult
@@ -55,11 +55,14 @@ class Episode:
         toolkit: The tools, or None for local tools alone.
         images: The input images, which take the first values of `image_index`.
         variables: Variables to begin with.
-        context: Values for the hidden `_name` parameters of tools. A model cannot set those.
+        context: What a tool's `open_session` is given, such as a row's `extra_info`. An entry `_name` also
+            fills that hidden parameter of any method. A model can neither read nor set it.
         enable_variables: Whether results store variables and `$name` refers to them.
         allowed: The functions that the model may call; by default all that are listed.
         max_reply_chars: The length that a reply's text is cut to.
         local_tools: Tools that run in this process.
+        restart_sessions: After a fault in a session, open new ones and tell the model, as suits a chat. By
+            default that tool's later calls are faults too, so that nothing is scored on a lost state.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Episode:
         allowed: Collection[str] | None = None,
         max_reply_chars: int | None = None,
         local_tools: Sequence[BaseTool] = (),
+        restart_sessions: bool = False,
     ) -> None:
         self.toolkit = toolkit
         self.context = dict(context or {})
@@ -84,15 +88,14 @@ class Episode:
         self._acted = False
         self._makers: dict[int, OrderedCall] = {}  # the calls that stored variables, by number
         self._failed: list[OrderedCall] = []  # the calls that can store variables, and failed
-        self._local = {tool.get_name(): tool for tool in local_tools}
-        self._specs = dict(toolkit.specs if toolkit else {})
-        self._specs |= {name: describe(tool) for name, tool in self._local.items()}
+        self._tools = Dispatcher(toolkit, local_tools, self.context, restart_sessions)
+        self._specs = self._tools.specs
         self._wording = episode_wording(self._specs.values())
         self._images = Images(images or ())
         self._numbers_of = WeakKeyDictionary[ToolResult, int]()  # the calls behind results with variables
         self._open: list[OrderedCall] = []  # the calls that have started and not ended
         self._numbers = itertools.count()
-        self._closed = False
+        self._closed = self._has_ended = False
         for name, value in (variables or {}).items():
             self.store(name, value)
 
@@ -108,9 +111,27 @@ class Episode:
     async def __aexit__(self, *exception: object) -> None:
         self.close()
 
+    def close_sessions(self) -> dict[str, Any]:
+        """End the tools' sessions, after the last call. Calling it again gives the same.
+
+        Returns:
+            For each tool whose session was used, what its `close_session` returned, in JSON's types.
+
+        Raises:
+            ToolFault: A session was lost, or could not be closed.
+        """
+        return run_blocking(self.aclose_sessions())
+
+    async def aclose_sessions(self) -> dict[str, Any]:
+        """`close_sessions` for asyncio."""
+        await wait(call.ended for call in self._open)
+        self._has_ended = True
+        return await self._tools.close_sessions()
+
     def close(self) -> None:
-        """Let go of the episode's images and variables, which frees them in the object store."""
-        self._closed = True
+        """Let go of the episode's images and variables, and have its sessions closed. It does not wait."""
+        self._closed = self._has_ended = True
+        self._tools.close()
         self._images, self.context = Images(), {}
         self.variables.clear()
 
@@ -168,7 +189,7 @@ class Episode:
             return await self._call(name, arguments)
 
     async def _call(self, name: str, arguments: Any) -> ToolResult:
-        if self._closed:
+        if self._has_ended:
             raise ToolshedError("This episode is closed. Make its calls inside its `with` block.")
         started_at = time.time()
         call, earlier = OrderedCall(next(self._numbers)), list(self._open)
@@ -177,7 +198,8 @@ class Episode:
             try:
                 name, tool, method = self._function(name)
                 call.name, call.stores = name, method.stores
-                call.acts_on = tool if method.side_effects and self._specs[tool].exclusive else None
+                in_order = method.in_session or (method.side_effects and self._specs[tool].exclusive)
+                call.acts_on, call.runs_code = tool if in_order else None, "_allowed" in method.names
                 arguments = parse_arguments(arguments)
                 call.arguments = arguments
                 result = await self._answer(tool, method, arguments, call, earlier)
@@ -241,7 +263,9 @@ class Episode:
             await after([other for other in earlier if other.stores], "stored")
         await after([other for other in earlier if other.may_store(names)], "stored")
         if not method.pure:  # a robot's camera must not overtake its motions either
-            await after([other for other in earlier if other.acts_on == tool], "ended")
+            has_state = method.in_session or self._specs[tool].exclusive
+            acting = [other for other in earlier if other.acts_on == tool or (has_state and other.runs_code)]
+            await after(acting, "ended")
         if call.acts_on:
             self._refuse_outdated(used, call)
         if in_text:
@@ -249,19 +273,45 @@ class Episode:
         elif self.enable_variables:
             arguments = self.variables.resolve(arguments, call.number)
         if index is not None:
-            in_process = tool in self._local or getattr(self.toolkit, "in_process", False)
-            arguments["image"] = await self._images.argument(index, for_pool=not in_process)
+            arguments["image"] = await self._images.argument(index, not self._tools.is_in_process(tool))
         elif takes_image_index(method) and "image" in method.required:
             self._images.check_argument(arguments["image"])
         arguments |= verbatim | self._hidden_arguments(method, call)
+        result = await self._send(call, tool, method, arguments)
+        if SPECS in method.names:
+            result = await serve_requests(
+                self._tools, tool, result, lambda asked: self._for_code(asked, call)
+            )
+        if result.outcome != "fault" and (note := self._tools.take_note(tool)):
+            result.text += f"\n{note}"
+        return result
+
+    async def _send(
+        self,
+        call: OrderedCall,
+        tool: str,
+        method: MethodSpec,
+        named: dict[str, Any],
+        args: Sequence[Any] = (),
+    ) -> ToolResult:
         call.acting = method.side_effects
         try:
-            result = await self._run(tool, method, arguments)
+            result = await self._tools.run(tool, method, named, args)
             if result.outcome == "bad_call" or result.side_effects is not None:
                 call.acting = bool(result.side_effects)
             return result
         finally:
             self._acted |= call.acting
+
+    async def _for_code(self, request: ToolRequest, call: OrderedCall) -> ToolResult:
+        """Make a call that the code of `call` has asked for. It stores no variable and adds no image."""
+        if self._closed:
+            raise ToolFault("The episode was closed while its code ran.")
+        tool, method = request.tool, self._specs[request.tool].methods[request.method]
+        named = request.kwargs | self._hidden_arguments(method, call)
+        if takes_image_index(method) and type(index := named.get("image")) is int:
+            named["image"] = await self._images.argument(index, not self._tools.is_in_process(tool))
+        return await self._send(call, tool, method, named, request.args)
 
     def _refuse_outdated(self, names: set[str], call: OrderedCall) -> None:
         """A robot must not move to an old pose because the call that was to plan a new one failed."""
@@ -277,7 +327,7 @@ class Episode:
                 )
 
     def _hidden_arguments(self, method: MethodSpec, call: OrderedCall) -> dict[str, Any]:
-        wanted = [name for name in method.names if name.startswith("_")]
+        wanted = [name for name in method.names if name.startswith("_") and name != SESSION]
         if not wanted:
             return {}
         offered = self.context | {
@@ -286,20 +336,18 @@ class Episode:
             "_inputs": self._images.input_indices(),
             "_allowed": None if self.allowed is None else sorted(self.allowed),
             "_context": self.context,
+            "_origins": self._origins(call),
+            SPECS: self._specs,
         }
         return {name: offered[name] for name in wanted if name in offered}
 
-    async def _run(self, tool: str, method: MethodSpec, arguments: dict[str, Any]) -> ToolResult:
-        if tool in self._local:
-            return await asyncio.to_thread(self._run_locally, tool, method, arguments)
-        assert self.toolkit is not None
-        return await self.toolkit.acall_tool(tool, method.name, **arguments)
-
-    def _run_locally(self, tool: str, method: MethodSpec, arguments: dict[str, Any]) -> ToolResult:
-        try:
-            return invoke(self._local[tool], method.name, _opened(arguments))
-        except (Exception, SystemExit) as error:
-            return ToolResult(text=f"{type(error).__name__}: {error}", outcome="fault")
+    def _origins(self, call: OrderedCall) -> dict[str, Origin]:
+        numbers = {name: self.variables.stored_by(name, call.number) for name in self.variables}
+        return {
+            name: Origin(number, self._makers[number].name if number in self._makers else "")
+            for name, number in numbers.items()
+            if number is not None
+        }
 
     async def _keep(self, result: ToolResult, call: OrderedCall, earlier: list[OrderedCall]) -> None:
         """Take in a result's variables and images, in the order of the calls, and finish its text."""
@@ -330,10 +378,3 @@ class Episode:
         if limit is not None and len(result.text) > limit:
             mark = " [cut]"[:limit]
             result.text = result.text[: limit - len(mark)] + mark
-
-
-def _opened(value: Any) -> Any:
-    """A value with the handles inside it loaded."""
-    if type(value) is dict:
-        return {key: _opened(item) for key, item in value.items()}
-    return type(value)(map(_opened, value)) if type(value) in (list, tuple) else loaded(value)

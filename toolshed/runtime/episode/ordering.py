@@ -21,7 +21,8 @@ class OrderedCall:
     name: str = ""
     arguments: Any = None
     stores: tuple[str, ...] = ()
-    acts_on: str | None = None  # the tool whose side effects must keep their order
+    acts_on: str | None = None  # the tool whose side effects or session must keep their order
+    runs_code: bool = False  # and so may act on any tool
     acting: bool = False  # it has been sent, and may be changing the world
     outcome: Outcome = "fault"  # until it is known
     variables: list[str] = field(default_factory=list)

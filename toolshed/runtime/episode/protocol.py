@@ -25,6 +25,8 @@ class EpisodeLike(Protocol):
 
     async def acall(self, name: str, arguments: Any = None) -> ToolResult: ...
 
+    async def aclose_sessions(self) -> dict[str, Any]: ...
+
     def close(self) -> None: ...
 
 
@@ -37,3 +39,11 @@ class ToolCaller(Protocol):
     async def acall_tool(
         self, tool_name: str, method_name: str, /, *args: Any, **kwargs: Any
     ) -> ToolResult: ...
+
+
+class EpisodeCaller(ToolCaller, Protocol):
+    """What a toolkit's `for_episode` gives: a caller with sessions. A toolkit need not have that method."""
+
+    async def aend_episode(self) -> dict[str, Any]: ...
+
+    def abandon_episode(self) -> None: ...

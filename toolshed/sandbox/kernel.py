@@ -9,16 +9,14 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from toolshed._util.settings import parse_settings
-from toolshed.errors import BadCall, ConfigError, ToolFault
+from toolshed.errors import BadCall, ToolFault
 from toolshed.sandbox.launcher import SERVER_TIMEOUT_S, Sandbox
-from toolshed.sandbox.limits import SandboxLimits
 from toolshed.sandbox.protocol import MAX_FILES, Command
+from toolshed.sandbox.sandboxes import Sandboxes
 from toolshed.values import safe as wire
 
 _GRACE_S = 1.0  # for interrupted code to say where it was, and so to keep its namespace
@@ -80,16 +78,11 @@ class _Peer:
             end.close()
 
 
-class Session:
+class Kernel:
     """A namespace that lasts until `reset`, or until its process has to be killed."""
 
-    def __init__(self, limits: Mapping[str, Any], sandbox: bool = True, share: Sequence[str] = ()) -> None:
-        if not isinstance(sandbox, bool):
-            raise ConfigError(f"sandbox must be true or false; got {sandbox!r}.")
-        self._limits, self._confined = parse_settings(SandboxLimits, limits, "sandbox"), sandbox
-        self._share = [Path(p).expanduser().resolve() for p in ([share] if isinstance(share, str) else share)]
-        if missing := [str(path) for path in self._share if not path.exists()]:
-            raise ConfigError(f"share names paths that do not exist: {', '.join(missing)}.")
+    def __init__(self, sandboxes: Sandboxes) -> None:
+        self._sandboxes, self._limits, self._confined = sandboxes, sandboxes.limits, sandboxes.confined
         self._sandbox: Sandbox | None = None
         self._peer: _Peer | None = None
         self.lock = threading.RLock()  # for the owner to hold around a run
@@ -101,7 +94,7 @@ class Session:
     def start(self) -> Sandbox:
         """Start the sandbox unless it runs, or raise `StartError`."""
         if self._sandbox is None or not self._sandbox.alive:
-            self._sandbox = Sandbox(self._limits, self._confined, self._share)
+            self._sandbox = self._sandboxes.new()
         return self._sandbox
 
     def run(self, request: Mapping[str, Any], serve: Serve) -> Run:

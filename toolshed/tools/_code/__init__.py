@@ -1,0 +1,1 @@
+"""The parts of the code executor, in its plain and its persistent form."""
