@@ -52,6 +52,7 @@ class ScorerInput:
         extra: The row's `extra_info`.
         calls: The tool calls as records have them, each with `name`, `arguments`, `outcome` and `text`.
         options: The text of each option by letter, if the question has options.
+        sessions: For each tool whose session the episode used, what its `close_session` returned.
     """
 
     answer: str
@@ -61,3 +62,4 @@ class ScorerInput:
     extra: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     calls: Sequence[Mapping[str, Any]] = ()
     options: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    sessions: Mapping[str, Any] = dataclasses.field(default_factory=dict)
