@@ -7,6 +7,7 @@ fonts Inter and JetBrains Mono if they are installed.
 
 import argparse
 import io
+import itertools
 import re
 import subprocess
 import sys
@@ -85,7 +86,6 @@ def chat(page, server, shoot):
     expect(page.get_by_text("cm long")).to_be_visible()
     expect(page.get_by_label("Conversations").get_by_role("link").first).to_be_visible()
     shoot(page, "chat")
-    page.set_viewport_size({"width": 1440, "height": 900})
 
 
 def runs(page, server, shoot):
@@ -98,6 +98,7 @@ def runs(page, server, shoot):
             subprocess.run([sys.executable, "-m", "toolshed.launch", *command], check=True)
 
     page.goto(server.url + "#/runs/run?run=outputs/measure&search=@0")
+    page.set_viewport_size({"width": 1440, "height": 1040})
     expect(page.locator(".card").first).to_be_visible()
     shoot(page, "runs")
     page.goto(server.url + "#/runs/run?run=outputs/guess&view=groups&search=corners")
@@ -105,35 +106,37 @@ def runs(page, server, shoot):
     page.locator(".card", has_text="corners").first.click()
     expect(page.locator(".column")).to_have_count(4)
     shoot(page, "group")
-    page.set_viewport_size({"width": 1440, "height": 900})
-    page.goto(server.url + "#/runs/compare?a=outputs/guess&b=outputs/measure&search=@0")
+    page.set_viewport_size({"width": 1440, "height": 1200})
+    page.goto(server.url + "#/runs/compare?a=outputs/guess&b=outputs/measure")
     page.locator(".pairs button", has_text="corners").first.click()
     expect(page.locator(".prompt")).to_contain_text("corners")
     shoot(page, "compare")
 
 
 def main():
-    pages = {"chat": chat, "runs": runs}
+    pages = {"chat": chat, "runs": runs, "views": screenshots_pools.views}
     pages |= {"playground": screenshots_pools.playground, "dashboard": screenshots_pools.dashboard}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="*", metavar="PAGE", help=f"of {', '.join(pages)}; default: all")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs and the chat here")
     args = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        start_toolkit(screenshots_pools.tools(), "demo", ray_address="local") as toolkit,
-        launch() as browser,
-    ):
+    with tempfile.TemporaryDirectory() as scratch, launch() as browser:
         folder = args.keep or Path(scratch)
         policy = {"name": "scripted", "replies": measure_the_seat}
-        with WebServer(
-            Site(toolkit, [folder / "outputs"], policy=policy, chats=folder / "chats"), 0
-        ) as server:
-            page = browser.new_page(viewport={"width": 1440, "height": 900})
-            page.set_default_timeout(600_000)
-            expect.set_options(timeout=600_000)
-            for name in args.pages or pages:
-                pages[name](page, server, shoot)
+        expect.set_options(timeout=600_000)
+        for needs_scene, names in itertools.groupby(args.pages or sorted(pages), "views".__eq__):
+            tools = {"scene": {"timeout": 600}} if needs_scene else screenshots_pools.tools()
+            with (
+                start_toolkit(tools, "demo", ray_address="local") as toolkit,
+                WebServer(
+                    Site(toolkit, [folder / "outputs"], policy=policy, chats=folder / "chats"), 0
+                ) as server,
+            ):
+                for name in names:
+                    page = browser.new_page(viewport={"width": 1440, "height": 900})
+                    page.set_default_timeout(600_000)
+                    pages[name](page, server, shoot)
+                    page.close()
 
 
 if __name__ == "__main__":

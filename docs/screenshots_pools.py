@@ -12,9 +12,11 @@ from playwright.sync_api import expect
 from toolshed import load_tool_configs
 from toolshed.demo_photo import motorcycle
 from toolshed.images import attach_depth, crop
+from toolshed.sim import make_views
 
 SEAT, INDICATOR = (0.30, 0.345), (0.772, 0.26)
 QUESTIONS, GROUP_SIZE = 3, 4
+VIEWS_SEED = 1
 
 
 def tools():
@@ -56,6 +58,22 @@ def playground(page, server, shoot):
     expect(page.locator(".shapes button", has_text="grasp")).to_be_visible()
     page.locator(".shapes button").first.click()
     shoot(page, "playground")
+
+
+def views(page, server, shoot):
+    """An upload cannot bring measured depth, so the simulator's views go in through the app's API."""
+    ids = [server.site.images.put(image)["id"] for image in make_views(VIEWS_SEED, count=5).images]
+    page.goto(server.url + "#/playground")
+    bench = page.request.post(f"{server.address}api/playground").json()["id"]
+    page.request.post(f"{server.address}api/playground/{bench}/images", data={"ids": ids})
+    page.evaluate("(bench) => (localStorage.playground = bench)", bench)
+    page.reload()
+    page.get_by_role("button", name="reconstruct", exact=True).click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    expect(page.locator(".call")).to_have_count(1)
+    assert page.locator(".shapes button", has_text="camera").count() == len(ids), "The views were not joined."
+    page.wait_for_timeout(2000)  # the cloud loads
+    shoot(page, "views")
 
 
 def dashboard(page, server, shoot):

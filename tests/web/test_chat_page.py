@@ -17,10 +17,12 @@ from tests.agent.fake_apis import Say
 from tests.agent.fake_server import FakeModelServer
 from tests.agent.fake_tools import FakeScene, call, photo
 from tests.runtime.fake_tools import wait_until
+from tests.views.videos import number_of, write_video
 from tests.web.browser import upload
 from tests.web.local_tools import LocalToolkit
 from toolshed import ToolResult, tool_method
-from toolshed.images import load_image
+from toolshed.images import frame_of, load_image
+from toolshed.images.video import video_of
 from toolshed.web.chat import api as chat_api
 from toolshed.web.chat.folder import ChatFolder
 
@@ -51,15 +53,17 @@ async def script(messages):
     """It reads an image's index from the user's message, as a model must."""
     position = max(at for at, message in enumerate(messages) if message.role == "user")
     asked, replies = messages[position], [one.text for one in messages[position:] if one.call]
-    word = asked.text.split()[-1]
+    word = asked.text.partition("\n(Added")[0].split()[-1]
     if word == "linger" and replies:
         await asyncio.Event().wait()
     if replies:
         return f"Seen: {replies[-1].splitlines()[0]}"
     if word == "measure":
-        return call(
-            "segment", image_index=int(re.findall(r"(?i)image(?:_index)? (\d+)", asked.text)[-1]), rows=2
-        )
+        told = re.search(r"image_index (\d+)", asked.text)
+        return call("segment", image_index=int(told[1]) if told else 0, rows=2)
+    if word == "video":
+        times = re.findall(r"at (\S+) s: <image>", asked.text)
+        return f"Frames {number_of(asked.images[0])} to {number_of(asked.images[-1])}, up to {times[-1]} s"
     if word == "twice":
         return [call("slow"), call("segment", image_index=0, rows=9)]
     calls = {
@@ -122,7 +126,7 @@ def held_requests(page, pattern):
     return lambda: wait_until(lambda: page.evaluate("1") and held)[0].continue_()
 
 
-def test_the_model_is_told_a_second_photos_index(page, server):
+def test_the_model_is_told_a_second_photos_index(page, server, tmp_path):
     page.goto(server.url)
     upload(page, "first.png", photo((40, 30)))
     say(page, "Please measure", "Stored $mask of 40x30")
@@ -130,6 +134,7 @@ def test_the_model_is_told_a_second_photos_index(page, server):
     say(page, "And now measure", "Stored $mask of 64x48")
     expect(page.locator(".asked figcaption").last).to_have_text("Image 3")
     expect(page.locator(".asked .text")).to_have_text(["Please measure", "And now measure"])
+    assert "as image_index 3" in (exported(page, "ShareGPT", tmp_path) / "data" / "train.json").read_text()
 
 
 def test_a_call_that_stop_hides_from_the_model_replaces_no_variable(page, server, scene):
@@ -141,8 +146,8 @@ def test_a_call_that_stop_hides_from_the_model_replaces_no_variable(page, server
     assert scene.has_segmented.wait(120)
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_text("Stopped.", exact=True)).to_be_visible()
-    is_hidden = "does not see" in page.locator(".call").last.text_content()
-    say(page, "Its area", "Seen: 80" if is_hidden else "Seen: 360")
+    expect(page.locator(".call").last).to_contain_text("The model does not see this call.")
+    say(page, "Its area", "Seen: 80")  # the hidden call's mask has 360 pixels
 
 
 def test_send_waits_for_an_upload_and_not_for_one_that_fails(page, server):
@@ -173,6 +178,21 @@ def test_a_50_megapixel_photo_and_a_heic_are_taken(page, server):
     width, height = load_image(heic).size
     say(page, "Hello", f"({width}, {height})]")
     expect(page.locator(".asked img").first).to_have_attribute("height", "8160")
+
+
+def test_a_video_is_sent_as_frames_with_their_times(page, server, tmp_path):
+    write_video(file := tmp_path / "walk.mp4", frames=50)
+    page.goto(server.url)
+    upload(page, "walk.mp4", file.read_bytes())
+    expect(page.locator(".attachments")).to_have_text("32 frames")
+    say(page, "Watch this video", "Frames 0 to 49, up to")
+    expect(page.locator(".asked figcaption").first).to_have_text("Image 0, at 0.00 s")
+    expect(page.locator(".asked .text")).to_have_text("Watch this video")
+    (saved,) = server.site.chats.iterdir()
+    frames = ChatFolder(saved).read().images
+    assert frame_of(frames[-1]).number == 49 and video_of(frames[0]) == file.read_bytes()
+    upload(page, "cut.mp4", file.read_bytes()[:300])
+    expect(page.get_by_role("alert")).to_contain_text("cut.mp4: The file is not a video, or is incomplete")
 
 
 def test_sending_while_a_conversation_opens_draws_it_once(page, server):

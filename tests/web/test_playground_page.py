@@ -1,7 +1,9 @@
 """The Playground in Chromium, with tools that run in this process."""
 
+import io
 import threading
 
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -10,7 +12,7 @@ from tests.agent.fake_tools import photo
 from tests.runtime.fake_tools import wait_until
 from tests.web.browser import upload
 from tests.web.local_tools import LocalToolkit
-from toolshed import BaseTool, ToolResult, tool_method
+from toolshed import BaseTool, ToolResult, get_tool_class, tool_method
 
 pytestmark = pytest.mark.slow
 
@@ -155,3 +157,28 @@ def test_a_tools_error_comes_with_its_traceback(page, address):
     press(page, "crash")
     press(page, "Run")
     expect(page.locator(".call .traceback")).to_contain_text('return {}["de"]')
+
+
+def test_joined_views_show_their_cameras_and_their_cloud(page, serve, api):
+    server = serve(toolkit=LocalToolkit(get_tool_class("scene")()))
+    page.goto(server.url + "#/playground")
+    press(page, "Demo views")
+    expect(page.locator(".strip button")).to_have_count(2)
+    expect(page.locator("form h2")).to_have_text("scene.reconstruct")
+    press(page, "Run")
+    expect(page.locator(".shapes button")).to_have_text(["camera 0", "camera 1", "Whole scene"])
+
+    def is_drawn():
+        pixels = np.asarray(Image.open(io.BytesIO(page.locator(".space canvas").screenshot())).convert("RGB"))
+        cameras = abs(pixels[:-60].astype(int) - (0xFF, 0x7A, 0x1A)).sum(axis=2) < 12
+        return cameras.sum() > 100 and (pixels.min(axis=2) > 90).mean() > 0.01
+
+    wait_until(is_drawn)
+    state = api(server).get("playground", params={"bench": page.evaluate("localStorage.playground")}).json()
+    centres = [shape["lines"][0][0] for shape in state["scenes"][0]["shapes"]]
+    assert np.allclose(centres, [(0, 0, 0), (0.193, 0, 0)], atol=0.01)  # the stereo rig's baseline
+
+    press(page, "Image 0")
+    press(page, "locate")
+    click_at(page, 0.5)
+    expect(page.locator(".shapes button")).to_have_text(["camera 0", "camera 1", "position", "Whole scene"])

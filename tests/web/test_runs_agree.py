@@ -35,6 +35,10 @@ def about_a_teapot(messages):
     return "<answer>The teapot</answer>" if "Point" in messages[-1].text else "A"
 
 
+def has_a_bug(messages):
+    return {}["de"]
+
+
 def breaks_down(messages):
     if int(re.search(r"Q(\d+)", messages[-1].text)[1]) >= 5:
         raise ProviderFault("The server is away.")
@@ -290,3 +294,11 @@ def test_the_releases_evaluations_show_their_own_figures(serve, api):
     for run in runs:
         page = client.get("runs/records", params={"run": run["name"]}).json()
         assert page["stats"][0]["value"] == f"{run['headline']['score']:.2f}" and not page["damaged"]
+
+
+@pytest.mark.slow
+def test_a_failed_sample_shows_its_traceback(page, server, outputs, tmp_path):
+    evaluate(outputs / "buggy", write_csv(tmp_path / "one.csv", [0]), script=f"{__name__}:has_a_bug")
+    visit(page, server, "/run?run=outputs/buggy&search=keyerror")
+    page.locator(".card").click()
+    expect(page.locator("dialog .traceback")).to_contain_text("in has_a_bug")

@@ -16,6 +16,7 @@ from toolshed._version import __version__
 from toolshed.demo_photo import CREDIT, motorcycle
 from toolshed.errors import ToolshedError
 from toolshed.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, attach_depth, load_image, load_video
+from toolshed.web.demo_views import stereo_pair
 from toolshed.web.image_store import MAX_UPLOAD_BYTES, MAX_VIDEO_UPLOAD_BYTES, to_jpeg
 from toolshed.web.responses import FOREVER, Json, explain
 from toolshed.web.site import Site
@@ -85,6 +86,10 @@ def _add_images(app: FastAPI, site: Site) -> None:
     def example() -> Json:
         photo, depth_mm, camera = motorcycle()
         return Json({**site.images.put(attach_depth(photo, depth_mm / 1000, camera)), "credit": CREDIT})
+
+    @app.post("/api/images/example-views")
+    def example_views() -> Json:
+        return Json([{**site.images.put(view), "credit": CREDIT} for view in stereo_pair()])
 
     @app.get("/api/images/{key}")
     def image(key: str, side: Annotated[int, Query(ge=16, le=4096)] = 2048) -> Response:

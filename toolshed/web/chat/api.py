@@ -17,15 +17,17 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from toolshed._util.home import home
+from toolshed.agent.cells import is_cell
 from toolshed.agent.checkpoint import conversation_prompt
 from toolshed.agent.messages import Message
 from toolshed.agent.stored import store_message
 from toolshed.errors import InputError
 from toolshed.images.video import DEFAULT_FRAMES
+from toolshed.prompts.variables import keeps_variables
 from toolshed.runtime.episode.variables import loaded
 from toolshed.web.chat.folder import ChatFolder, Conversation, conversation_zip, sharegpt_zip
 from toolshed.web.chat.models import ModelChoice, Models
-from toolshed.web.chat.session import CHAT_PROMPT, Chat
+from toolshed.web.chat.session import CHAT_PROMPT, Chat, answer_from_code
 from toolshed.web.previews import Preview, preview
 from toolshed.web.responses import Json, json_lines
 from toolshed.web.site import Site
@@ -45,6 +47,7 @@ class Question(BaseModel):
     images: list[str | Frames] = Field([], max_length=MAX_IMAGES)
     model: ModelChoice
     system: str | None = None
+    interface: Literal["calls", "code"] | None = None
     max_turns: int | None = Field(None, ge=1, le=100)
 
 
@@ -112,9 +115,10 @@ def router(site: Site) -> APIRouter:
 
     @routes.get("/options")
     def options() -> Json:
-        return Json(
-            {"providers": models.offers(), "system": CHAT_PROMPT.system_prompt, "max_images": MAX_IMAGES}
-        )
+        specs = site.toolkit.specs.values() if site.toolkit else ()
+        runs_cells = keeps_variables([schema for spec in specs for schema in spec.openai_schemas(True)])
+        offers = {"providers": models.offers(), "system": CHAT_PROMPT.system_prompt, "runs_cells": runs_cells}
+        return Json(offers | {"max_images": MAX_IMAGES})
 
     @routes.get("/saved")
     def saved() -> Json:
@@ -129,6 +133,7 @@ def router(site: Site) -> APIRouter:
         prompt = await asyncio.to_thread(conversation_prompt, provider, CHAT_PROMPT)
         if question.system is not None:
             prompt = prompt.changed(system_prompt=question.system.strip(), explain_variables=True)
+        prompt = prompt.changed(interface=question.interface)
         if question.max_turns is not None:
             prompt = prompt.changed(limits={"max_turns": question.max_turns})
         if question.chat is None:
@@ -155,7 +160,7 @@ def router(site: Site) -> APIRouter:
         said = chat.snapshot()
         if layout == "sharegpt":
             data = await asyncio.to_thread(
-                sharegpt_zip, name, chat.history_to_last_turn(), said.tools, said.prompt or CHAT_PROMPT
+                sharegpt_zip, name, await chat.as_model_saw(), said.tools, said.prompt or CHAT_PROMPT
             )
         else:
             data = await asyncio.to_thread(conversation_zip, name, said)
@@ -188,7 +193,7 @@ async def _updates(chat: Chat, start: int, site: Site) -> AsyncIterator[dict[str
             if id(handle) not in previews:
                 previews[id(handle)] = handle, _preview(handle, site)
         return {
-            "messages": [store_message(message, site.images.put) for message in messages],
+            "messages": [_shown(message, chat, site) for message in messages],
             "variables": [{"name": name, **previews[id(handle)][1]} for name, handle in handles.items()],
         }
 
@@ -217,6 +222,14 @@ async def _updates(chat: Chat, start: int, site: Site) -> AsyncIterator[dict[str
             yield {"partial": chat.partial}
             await asyncio.sleep(_PARTIAL_EVERY_S)
             await changed.wait()
+
+
+def _shown(message: Message, chat: Chat, site: Site) -> dict[str, Any]:
+    entry = store_message(message, site.images.put)
+    if message.role == "user":
+        entry["indices"] = list(map(chat.episode.index_of, message.images))
+    entry["cells"] = [call.id for call in message.tool_calls if is_cell(call.name, call.id)]
+    return entry | {"has_answer": answer_from_code(message) is not None}
 
 
 def _preview(handle: Any, site: Site) -> Preview:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from PIL.Image import Image
 
+from toolshed.agent import cells
+from toolshed.agent.limits import Limits
 from toolshed.agent.messages import Message, valid_text
 from toolshed.agent.prompt import CONVERSATION, PromptSpec
 from toolshed.agent.providers import Provider
@@ -83,6 +85,7 @@ class Chat:
         said = self.conversation
         if self.provider is not None:
             raise ConfigError("The model is still answering. Wait for it, or stop it.")
+        prompt.check_tools_suffice(self.episode.schemas())
         if text.strip() or attached:
             said.messages.append(self._user_message(text, attached))
             said.title = said.title or valid_text(" ".join(text.split())[:80])
@@ -122,15 +125,17 @@ class Chat:
         return dataclasses.replace(self.conversation, messages=messages, variables=variables, images=images)
 
     def awaits_answer(self) -> bool:
-        return self.history()[-1].role in ("user", "tool")
+        last = self.history()[-1]
+        return last.role in ("user", "tool") and answer_from_code(last) is None
 
-    def history_to_last_turn(self) -> list[Message]:
-        """`history`, which during an answer ends with the model's last turn, also if its calls still run."""
-        messages = self.conversation.messages
-        last = max((at for at, message in enumerate(messages) if message.role != "tool"), default=None)
-        if self.provider is None or last is None or messages[last].role != "assistant":
-            return self.history()
-        return [*self.history(last), messages[last]]
+    async def as_model_saw(self) -> list[Message]:
+        """`history` with the turn loop's notes. During an answer it ends with the model's last turn."""
+        messages, history = self.conversation.messages, self.history()
+        last = max((at for at, message in enumerate(messages) if message.role != "tool"), default=0)
+        if self.provider is not None and messages[last].role == "assistant":
+            history = [*self.history(last), messages[last]]
+        unchanged = PromptSpec(limits=Limits(max_image_pixels=None, max_total_pixels=None))
+        return await Rollout(self.episode, history, unchanged).start()
 
     def history(self, end: int | None = None) -> list[Message]:
         """The messages as a model gets them: replies in their calls' order, and no call that faulted."""
@@ -142,6 +147,7 @@ class Chat:
         return history
 
     def _user_message(self, text: str, attached: Sequence[Attachment]) -> Message:
+        """The turn loop tells the model the images' indices. A video's frames also need their times."""
         lines, images = [], []
         for one in attached:
             added = one if isinstance(one, list) else [one]
@@ -151,7 +157,8 @@ class Chat:
                 video_text(one, indices[0]) if isinstance(one, list) else f"Image {indices[0]}: <image>"
             )
             images += added
-        return Message("user", "\n".join([*lines, text]), images)
+        has_video = any(isinstance(one, list) for one in attached)
+        return Message("user", "\n".join([*lines, text]) if has_video else text, images)
 
     async def _answer(self, provider: Provider, prompt: PromptSpec) -> None:
         system = Message("system", prompt.system_text(self.episode.schemas()))
@@ -208,6 +215,12 @@ class Chat:
     def _announce(self) -> None:
         changed, self.changed = self.changed, asyncio.Event()
         changed.set()
+
+
+def answer_from_code(message: Message) -> str | None:
+    """The answer, with its tags, if this is the reply to a cell that gave one."""
+    call = message.call
+    return cells.answer_in(message.text) if call and cells.is_cell(call.name, call.id) else None
 
 
 def _too_large(error: ContextFull) -> str:

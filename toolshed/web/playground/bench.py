@@ -78,8 +78,10 @@ class Bench:
                     raise MixedPhotos(f"Not run, since it mixes photos: {', '.join(parts)}.")
                 with contextlib.suppress(ToolFault):  # its record says so, and the page shows that
                     await self._episode.acall(name, arguments)
-                photos = frozenset[int]().union(*origins.values())
                 scenes = [value.scene for value in given.values() if value.scene]
+                # What is found in the frame that several views share belongs to none of them.
+                is_shared = any(scene.is_joined for scene in scenes)
+                photos = frozenset[int]().union(*(() if is_shared else origins.values()))
                 await asyncio.to_thread(self._look_at, self._episode.calls[-1], index, photos, scenes)
         finally:
             self._pending.remove(name)

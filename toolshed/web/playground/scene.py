@@ -29,6 +29,7 @@ class Scene:
     view: dict[str, Any]
     shapes: list[dict[str, Any]] = field(default_factory=list)
     photos: frozenset[int] = frozenset()  # the indices of those that it was made from
+    is_joined: bool = False  # from several views
 
 
 def scene_of(value: Any, photo: Image | None) -> Scene | None:
@@ -78,7 +79,7 @@ def joined_scene_of(value: Any) -> Scene | None:
         | {"lines": transform(pose, _pyramid(camera) * _CAMERA_SHARE * size).round(5).tolist()}
         for index, pose, camera in zip(value["image_indices"], poses, value["cameras"], strict=True)
     ]
-    return Scene(points.tobytes() + colours.tobytes(), view, shapes)
+    return Scene(points.tobytes() + colours.tobytes(), view, shapes, is_joined=True)
 
 
 def shape_of(name: str, value: Any) -> dict[str, Any] | None:
@@ -92,7 +93,7 @@ def shape_of(name: str, value: Any) -> dict[str, Any] | None:
         kind, label = "box", " × ".join(f"{side:.2f}" for side in sides) + " m"
     elif array.shape == (4, 4):
         kind, label, lines = "grasp", "grasp", transform(array, _fork(Gripper()))
-    elif array.shape == (3,) and name.endswith("_3d"):
+    elif array.shape == (3,) and (name.endswith("_3d") or name == "position"):
         arms = np.eye(3) * _MARK_M
         kind, label, lines = "place", name, array + np.stack([-arms, arms], axis=1)
     else:
@@ -130,8 +131,8 @@ def _level_axes(up: Array) -> Array:
     """Right, down and forward for a level camera that faces the way that the first one does."""
     ahead = (0, 0, 1) if abs(up[2]) < 0.99 else (0, -1, 0)  # it may look straight down
     right = np.cross(-up, ahead)
-    right /= np.linalg.norm(right)
-    return np.array([right, -up, np.cross(right, -up)])
+    unit = right / np.linalg.norm(right)
+    return np.array([unit, -up, np.cross(unit, -up)])
 
 
 def _by_depth(z: Array) -> Array:

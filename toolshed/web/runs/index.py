@@ -39,6 +39,7 @@ class RunIndex:
     def __init__(self, path: Path, is_evaluation: bool, lock: threading.RLock) -> None:
         self.is_evaluation = is_evaluation
         self._path, self._lock = path, lock
+        self._summary: dict[str, Any] | None = None
         self._reset(0)
 
     def refresh(self) -> Snapshot:
@@ -76,7 +77,7 @@ class RunIndex:
         self._inode, self._offset, self._damaged, self._last_line = inode, 0, 0, b""
         self._rows: list[Row] = []
         self._shared: dict[Calls, Calls] = {}
-        self._summary: dict[str, Any] | None = None
+        self._summary = None
         self.tally = Tally()
         self.calls: Counter[tuple[str, str]] = Counter()
 

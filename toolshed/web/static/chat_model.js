@@ -2,6 +2,7 @@
 import { el, fill } from "./dom.js";
 import { field, iconButton } from "./ui.js";
 
+const INTERFACES = { "": "As it was trained, or else by calls", calls: "It calls functions", code: "It writes a cell of Python each turn" };
 const keys = {};
 
 function remembered() {
@@ -14,8 +15,8 @@ function remembered() {
 
 let saved;
 
-/** `options` is the reply of chat/options. `settings()` gives a question's `model`, `system` and `max_turns`. */
-export function modelPicker({ providers, system }) {
+/** `options` is the reply of chat/options. `settings()` gives a question's `model` and its other settings. */
+export function modelPicker({ providers, system, runs_cells: runsCells }) {
   if (!saved) {
     saved = remembered();
     if (providers[0].chosen) { // the command line wins
@@ -49,6 +50,9 @@ export function modelPicker({ providers, system }) {
       is_remote && field("API key", input(keys, name, { type: "password", autocomplete: "off" }), `${keyHint} A key pasted here is never saved.`),
       is_remote && field("Server address", input(own(), "base_url", { placeholder: base_url || (offer().model ? "The provider's own" : "http://localhost:8000/v1") }),
         "The base_url, as the app's machine reaches it."),
+      field("How the model uses tools", el("select", { disabled: !runsCells, change: keep(saved, "interface") },
+        Object.entries(INTERFACES).map(([value, label]) => el("option", { value, selected: runsCells && value === saved.interface }, label))),
+      !runsCells && "Cells need a code_executor with persistent=true, as in the tool set cpu_cells."),
       field("Most turns for a message", input(saved, "max_turns", { type: "number", min: 1, max: 100, placeholder: 12 })),
       field("System prompt", el("textarea", { rows: 6, input: keep(saved, "system") }, saved.system || system), "Empty means the default."));
   }
@@ -59,6 +63,7 @@ export function modelPicker({ providers, system }) {
     settings: () => ({
       model: { provider: offer().name, model: own().model, base_url: own().base_url, api_key: keys[offer().name] },
       system: saved.system || undefined,
+      interface: (runsCells && saved.interface) || undefined,
       max_turns: Number(saved.max_turns) || undefined,
     }),
   };

@@ -8,13 +8,13 @@ const SHORT = 400;
 const FEW = 6; // more images than this are shown small
 const pictures = (images, alt) => images.length > 0 && el("div", { class: "pictures" }, images.map((image) => thumbnail(image, alt)));
 
-/** A user's message. The app has put a line before its words for each image, which here becomes a caption. */
-function asked({ text, images }) {
+/** A user's message. With a video, a line for each image stands before the words, and here becomes its caption. */
+function asked({ text, images, indices }) {
   const marks = [...text.matchAll(/^(.*): <image>$/gm)].slice(0, images.length);
   const hasCaptions = images.length > 0 && marks.length === images.length;
   const words = hasCaptions ? text.slice(marks.at(-1).index + marks.at(-1)[0].length + 1) : text;
   const figure = (image, at) => el("figure", {}, thumbnail(image, "Your image", images.length > FEW ? 240 : 720),
-    hasCaptions && el("figcaption", { class: "faint" }, marks[at][1]));
+    el("figcaption", { class: "faint" }, hasCaptions ? marks[at][1] : indices[at] != null && `Image ${indices[at]}`));
   return el("div", { class: "asked" },
     images.length > 0 && el("div", { class: images.length > FEW ? "pictures many" : "pictures" }, images.map(figure)),
     words && el("div", { class: "text" }, words));
@@ -29,20 +29,24 @@ function argumentList(given) {
   });
 }
 
+const answerBox = (answer) => el("div", { class: "answer" }, el("span", { class: "faint" }, "Answer"), prose(answer));
+
+/** A cell's code stands in its turn's text, so its card has only the output. */
 function callCard(node, call, reply) {
+  const isCell = node.classList.contains("cell");
   const { source, run_s } = reply?.served ?? {};
-  const text = reply?.text ?? "";
+  const text = reply?.has_answer ? cut(reply.text, "answer")[1].trim() : reply?.text ?? "";
   const words = el("pre", { class: text.length > SHORT && "folded" }, text);
   const unfold = ({ target }) => {
     words.className = "";
     target.remove();
   };
   return fill(node,
-    el("div", { class: "row" }, el("code", {}, call.name),
+    el("div", { class: "row" }, el("code", {}, isCell ? "Output" : call.name),
       source && el("span", { class: "faint" }, source === "computed" ? seconds(run_s) : source),
       reply ? outcomeBadge(reply.outcome) : spinner()),
-    el("div", { class: "arguments" }, argumentList(call.arguments)),
-    reply && el("div", { class: "reply" },
+    !isCell && el("div", { class: "arguments" }, argumentList(call.arguments)),
+    reply && (text || reply.images.length > 0) && el("div", { class: "reply" },
       el("div", {}, words,
         text.length > SHORT && el("button", { class: "more", click: unfold }, "Show all"),
         reply.outcome === "fault" && el("p", { class: "faint" }, "The model does not see this call."),
@@ -55,17 +59,17 @@ export function createThread() {
   const node = el("div", { class: "thread", role: "log", "aria-label": "Conversation" });
   const waiting = new Map();
 
-  function turn({ text, reasoning, calls }) {
+  function turn({ text, reasoning, calls, cells }) {
     const [thought, rest] = cut(text, "think");
-    const [answer, words] = cut(rest, "answer");
+    const [answer, words] = cells.length ? ["", rest] : cut(rest, "answer");
     const thinking = [reasoning, thought].filter(Boolean).join("\n\n");
     waiting.clear();
     return el("div", { class: "turn" },
       thinking && el("details", { class: "thinking", open: thinking.length <= SHORT }, el("summary", {}, "Reasoning"), prose(thinking)),
       prose(words),
-      answer && el("div", { class: "answer" }, el("span", { class: "faint" }, "Answer"), prose(answer)),
+      answer && answerBox(answer),
       !thinking && !rest.trim() && !calls.length && el("p", { class: "faint" }, "The model's reply was empty."),
-      calls.map((call) => waiting.set(call.id, callCard(el("div", { class: "call panel" }), call)).get(call.id)));
+      calls.map((call) => waiting.set(call.id, callCard(el("div", { class: cells.includes(call.id) ? "call cell panel" : "call panel" }), call)).get(call.id)));
   }
 
   function add(message) {
@@ -75,6 +79,7 @@ export function createThread() {
       node.append(turn(message));
     } else if (waiting.has(message.call?.id)) {
       callCard(waiting.get(message.call.id), message.call, message);
+      if (message.has_answer) waiting.get(message.call.id).after(answerBox(cut(message.text, "answer")[0]));
       waiting.delete(message.call.id);
     }
   }

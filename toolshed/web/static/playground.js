@@ -1,5 +1,5 @@
 // The Playground: call the tools by hand. The server keeps the episode, so a reload loses nothing.
-import { get } from "./api.js";
+import { get, post } from "./api.js";
 import { badge, count, el, fill, outcomeBadge, seconds, shown } from "./dom.js";
 import { Bench } from "./playground-bench.js";
 import { Form } from "./playground-form.js";
@@ -10,6 +10,7 @@ import { traceback } from "./views.js";
 
 const FIRST_CHOICE = "sam2.segment_from_point";
 const HINTS = { point: "Click the image to give a point.", points: "Click the image to add points.", box: "Drag on the image to give a box." };
+const JOINS_VIEWS = "scene.reconstruct";
 const MIXED = 409;
 const forms = new Map();
 // `scene` is null while an image shows. `overlay` is an overlay that was chosen as the input in place of its photo.
@@ -37,6 +38,7 @@ export async function mount(root, { site, signal }) {
     el("section", { class: "middle" },
       el("div", { class: "toolbar" }, tabs, hint,
         el("button", { class: "ghost", click: addExample }, "Demo photo"),
+        forms.has(JOINS_VIEWS) && el("button", { class: "ghost", title: "The demo photo, and a second view of its scene", click: addExampleViews }, "Demo views"),
         iconButton("image", "Add images or a video", () => chooseFile()),
         iconButton("trash", "Start over", startOver)),
       stage, strip, credit),
@@ -47,10 +49,16 @@ export async function mount(root, { site, signal }) {
     await bench.addImages(images);
     look(state.images.findLastIndex(({ id }) => id === images[0].id));
   }
+  async function addCredited(photos) {
+    for (const { id, credit: words } of photos) view.credits[id] = words;
+    await addImages(photos);
+  }
   async function addExample() {
-    const photo = await examplePhoto();
-    view.credits[photo.id] = photo.credit;
-    await addImages([photo]);
+    await addCredited([await examplePhoto()]);
+  }
+  async function addExampleViews() {
+    await addCredited(await post("images/example-views"));
+    choose(JOINS_VIEWS);
   }
   async function startOver() {
     if (state.id && confirm("Start over? This removes your images, calls and variables here.")) await bench.startOver();
