@@ -16,11 +16,13 @@ truth_points: null # the unit of the truths' coordinates
 tolerance: null # the relative error within which a number is a hit; by default 0.1, and 0 for counts
 answer_as: null # how answers name an option: letter, text, index or index_from_1; by default the rows show it
 first_frame: null # true shows the first frame of an animation or a file of pages, which is otherwise refused
+video_frames: null # the frames that are sampled from a video; by default 32
 image_root: null # where relative image paths start; by default beside the table
 columns: # your own names, where they are not among the usual ones; [a, b] for several images or options
   question: null
   answer: null
   image: null
+  video: null
   choices: null
   hint: null
   type: null

@@ -175,7 +175,7 @@ def test_one_bad_answer_does_not_spoil_the_indices_of_other_rows(load):
         ({"question": "<image 1> or <image 2>?"}, "asks for <image 2>"),
         ({"answer": "gone.png"}, "taken for a mask"),
         ({"answer": ..., "reward_model": {"ground_truth": None, "style": "rule"}}, "answer is missing"),
-        ({"question": [{"role": "user", "content": [{"type": "video"}, {"text": "Q?"}]}]}, "not video"),
+        ({"question": [{"role": "user", "content": [{"type": "audio"}, {"text": "Q?"}]}]}, "not audio"),
     ],
     ids=range(12),
 )

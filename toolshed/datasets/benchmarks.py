@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolshed.errors import InputError, require
 
+from .cells import is_filled
 from .columns import Columns
 from .tables import Row
 
@@ -19,10 +20,17 @@ class Benchmark:
     repository: str = "siyich/spacetools-eval-benchmarks"
     also: tuple[str, ...] = ()  # patterns of the other files that it needs
     archive: str | None = None  # a ZIP file with its images
+    video_archives: tuple[str, ...] = ()  # ZIP files, each with one folder of its videos
     prepare: Callable[[Row, Columns], Row] | None = None  # gives a row the columns that it lacks
     instructions: Mapping[str, str] = field(default_factory=dict)  # the question's last line, by scorer
     mean_of_types: bool = False  # its score gives each type the same weight, and not each question
     uncounted_types: tuple[str, ...] = ()  # these are reported, but left out of its score
+    #: In a mean of types, those that start with one of these are averaged first, and count as one.
+    merged_types: tuple[str, ...] = ()
+
+    def group_of(self, kind: str) -> str:
+        """The type that this one counts as in a mean of types."""
+        return next(filter(kind.startswith, self.merged_types), kind)
 
 
 def _spbench(row: Row, columns: Columns) -> Row:
@@ -37,6 +45,15 @@ def _mindcube(row: Row, columns: Columns) -> Row:
     name = str(row.get("id")).lower()
     setting = next((word for word in ("around", "rotation", "translation", "among") if word in name), None)
     return row | {"qa_type": setting or "other"} if "id" in row else row
+
+
+def _vsibench(row: Row, columns: Columns) -> Row:
+    """Counts, too, are scored by mean relative accuracy."""
+    if not (row.get("dataset") and row.get("scene_name")):
+        return row
+    columns.use(["dataset", "scene_name"], "the video's path")
+    task = "choice" if is_filled(row.get("options")) else "number"
+    return row | {"video": f"{row['dataset']}/{row['scene_name']}.mp4", "task": task}
 
 
 def _omni3d(row: Row, columns: Columns) -> Row:
@@ -113,6 +130,22 @@ BENCHMARKS = {
         prepare=_omni3d,
         instructions=_INSTRUCTIONS,
     ),
+    **{
+        key: Benchmark(
+            file,
+            rows,
+            "nyu-visionx/VSI-Bench",
+            video_archives=("arkitscenes.zip", "scannet.zip", "scannetpp.zip"),
+            prepare=_vsibench,
+            instructions=_INSTRUCTIONS,
+            mean_of_types=True,
+            merged_types=("object_rel_direction",),
+        )
+        for key, file, rows in (
+            ("vsibench", "test.jsonl", 5130),
+            ("vsibench_debiased", "test_debiased.parquet", 2362),
+        )
+    },
     "blink": Benchmark(
         "*/val-*.parquet", 1901, "BLINK-Benchmark/BLINK", instructions=_INSTRUCTIONS, mean_of_types=True
     ),

@@ -11,7 +11,7 @@ from typing import Any
 
 from toolshed.errors import InputError
 
-IMAGE_MARK = "<image>"
+IMAGE_MARK, VIDEO_MARK = "<image>", "<video>"
 MAX_IMAGES = 32
 
 _NUMBERED_MARK = re.compile(r"<image[ _]?(\d{1,3})>", re.I)
@@ -62,7 +62,7 @@ def tidy(text: str) -> str:
 
 
 def read_prompt(cell: Any) -> tuple[str, str, list[Any]]:
-    """The system text, the user's text and any images that stand inside the messages."""
+    """The system text, the user's text and any images and videos that stand inside the messages."""
     messages = decoded(cell)
     if not isinstance(messages, list) or not all(isinstance(message, Mapping) for message in messages):
         if not isinstance(cell, str):
@@ -81,14 +81,21 @@ def read_prompt(cell: Any) -> tuple[str, str, list[Any]]:
             elif str(part.get("type")).startswith("image"):
                 text += IMAGE_MARK
                 images.append(part)
-            elif str(part.get("type")).startswith(("video", "audio", "input_audio")):
-                raise InputError(f"a prompt may hold text and images, not {str(part['type'])[:20]}")
+            elif is_video_part(part):
+                text += VIDEO_MARK
+                images.append(part)
+            elif str(part.get("type")).startswith(("audio", "input_audio")):
+                raise InputError(f"a prompt may hold text, images and videos, not {str(part['type'])[:20]}")
             else:
                 text += str(part.get("text") or "")
         said[role].append(text)
     if not (question := tidy("\n".join(said["user"]))):
         raise InputError("the prompt has no user turn with a `content`")
     return "\n".join(said["system"]), question, images
+
+
+def is_video_part(part: Mapping[str, Any]) -> bool:
+    return str(part.get("type")).startswith("video")
 
 
 def marks_at(text: str, positions: Any) -> str:

@@ -24,6 +24,7 @@ COLUMNS = {
     "image": ("images", "decoded_image", "image", "image_path", "image_file", "image_base64", "image_url",
               "file_name", "filename", "img", "photo", "picture", "file", "path", "image_paths",
               "image_filename", "img_path", "rgb_path"),
+    "video": ("videos", "video", "video_path", "video_file", "video_paths", "video_url"),
     "choices": ("choices", "options", "candidates"),
     "hint": ("hint",),
     "type": ("qa_type", "question_type", "type", "category", "sub_task"),
@@ -137,14 +138,19 @@ class Columns:
         used = {name: part for name in names if (part := self._used.get(name) or empty.get(name))}
         unused = [name for name in names if name not in used]
         # A name of COLUMNS that was passed over is the same image again, such as its path beside its bytes.
-        images = [name for name in unused if self._holds_images.get(name) and name not in self._known]
+        images = [
+            name
+            for name in unused
+            if self._holds_images.get(name) and self._known.get(name) in (None, "video")
+        ]
         return {"used": used, "unused": unused, "unused_images": images}
 
     def _find_layout(self, present: tuple[str, ...]) -> Layout:
         wanted = COLUMNS | _FIXED | self._named
         names = {key: [name for name in usual if name in present] for key, usual in wanted.items()}
         images, options = self._image_columns(present, names["image"]), self._option_columns(present)
-        names["image"] = [name for name in names["image"] if name not in images]
+        taken = {*images, *self._named.get("video", ())}
+        names["image"] = [name for name in names["image"] if name not in taken]
         names["choices"] = [name for name in names["choices"] if name not in options]
         self._seen |= dict.fromkeys(present)
         self._known |= {name: key for key in COLUMNS for name in names[key]}
@@ -194,7 +200,8 @@ def usage_lines(benchmark: str, usage: Mapping[str, Any]) -> list[str]:
     if usage["unused_images"]:
         lines.append(
             f"{benchmark}: the model is not shown the images in {shown(usage['unused_images'])}. "
-            "To show several columns, give data.columns.image=[NAME,NAME]."
+            "To show several columns, give data.columns.image=[NAME,NAME]. "
+            "For a video, give data.columns.video=NAME."
         )
     if usage["used"].get("label") == "answer" and (masks := {"mask", "mask_path"} & set(usage["unused"])):
         lines.append(

@@ -20,7 +20,16 @@ from PIL import Image
 
 from toolshed.errors import InputError
 from toolshed.geometry import Camera
-from toolshed.images import IMAGE_SUFFIXES, MAX_PIXELS, attach_depth, load_depth, load_image, to_rgb
+from toolshed.images import (
+    IMAGE_SUFFIXES,
+    MAX_PIXELS,
+    VIDEO_SUFFIXES,
+    attach_depth,
+    is_video,
+    load_depth,
+    load_image,
+    to_rgb,
+)
 from toolshed.images.files import open_image
 from toolshed.values.trusted import hash_bytes
 
@@ -28,7 +37,8 @@ from toolshed.values.trusted import hash_bytes
 _BASE64 = re.compile(r"(?:iVBORw0KGg|/9j/|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0AK|k05VTVBZ)[A-Za-z0-9+/=\s_-]{24}")
 _SAMPLE_BYTES = 16_384
 _KEYS = ("bytes", "image", "base64", "data", "path", "image_path", "image_url", "url")
-_SUFFIXES = tuple(IMAGE_SUFFIXES)
+_VIDEO_KEYS = ("bytes", "video", "base64", "data", "path", "video_path", "video_url", "url")
+_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
 _MAX_INDEX_CHARS = 64  # VLMEvalKit takes an image cell up to this length for another row's index
 
 
@@ -48,6 +58,13 @@ class Picture:
             return image
         return attach_depth(image, load_depth(self.depth, self.depth_unit), self.camera)
 
+    def jpeg(self) -> bytes | None:
+        """The file, if it is a JPEG."""
+        head = self.source if isinstance(self.source, bytes) else _sampled(self.source, only_start=True)
+        if not head.startswith(b"\xff\xd8"):
+            return None
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+
     def fingerprint(self) -> str:
         """Changes with the image and its depth. A file goes by its size and three samples of its bytes."""
         parts = [
@@ -65,6 +82,10 @@ class Picture:
             with open_image(self.source, MAX_PIXELS) as image:
                 is_animated = getattr(image, "is_animated", False)
         except InputError:
+            if is_video(self.source):
+                raise InputError(
+                    "the image is a video; name its column with data.columns.video=NAME"
+                ) from None
             return  # `load` reports it, as that one sample's bad input
         if is_animated:
             name = f" {self.source}" if isinstance(self.source, Path) else ""
@@ -151,7 +172,7 @@ def _sampled(path: Path, only_start: bool = False) -> bytes:
 
 def find_picture(cell: Any, roots: Sequence[Path], depth: Any = None) -> Picture:
     """Raises InputError if the image or its depth is missing. Relative paths are tried under each root."""
-    return Picture(_source(cell, roots), *_find_depth(depth, roots) or ())
+    return Picture(find_file(cell, roots), *_find_depth(depth, roots) or ())
 
 
 def load_picture(cell: Any, roots: Sequence[Path], depth: Any = None) -> Image.Image:
@@ -177,24 +198,26 @@ def _find_depth(cell: Any, roots: Sequence[Path]) -> tuple[bytes | Path, str | f
         camera = Camera(**cell["camera"])
     except (TypeError, ValueError):
         raise InputError("the depth's camera needs the numbers fx, fy, cx, cy, width and height") from None
-    return _source(cell, roots), cell.get("unit"), camera
+    return find_file(cell, roots), cell.get("unit"), camera
 
 
-def _source(cell: Any, roots: Sequence[Path]) -> bytes | Path:
+def find_file(cell: Any, roots: Sequence[Path], kind: str = "image") -> bytes | Path:
+    """The bytes or the existing path that a cell gives. `kind` is `image` or `video`."""
+    keys = _KEYS if kind == "image" else _VIDEO_KEYS
     for _ in range(2):  # {"image_url": {"url": ...}}
         if isinstance(cell, Mapping):
             named = {str(key).lower(): value for key, value in cell.items()}
-            cell = next((named[key] for key in _KEYS if named.get(key)), None)
+            cell = next((named[key] for key in keys if named.get(key)), None)
     if isinstance(cell, bytes) and cell:
         return cell
     if not isinstance(cell, str) or not (text := cell.strip()):
-        raise InputError("the image is missing: give bytes, base64, a data URI or a path")
+        raise InputError(f"the {kind} is missing: give bytes, base64, a data URI or a path")
     if text[:5].lower() == "data:":
         return _decoded(text.partition(",")[2])
     if len(text) > 4096 or (_BASE64.match(text) and "." not in text):
         return _decoded(text)
     if re.match(r"(?i)(https?|s3|gs)://", text):
-        raise InputError(f"the image {text[:200]!r} is an address; download it and give its path")
+        raise InputError(f"the {kind} {text[:200]!r} is an address; download it and give its path")
     name = unquote(urlparse(text).path) if text.startswith("file://") else text
     spellings = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
     for spelling in dict.fromkeys((name, *spellings)):
@@ -204,7 +227,7 @@ def _source(cell: Any, roots: Sequence[Path]) -> bytes | Path:
                     return path
             except (OSError, RuntimeError):  # too long for a name, or an unknown ~user
                 break
-    raise InputError(f"the image {text[:200]!r} is missing (looked in {roots[0]})")
+    raise InputError(f"the {kind} {text[:200]!r} is missing (looked in {roots[0]})")
 
 
 def _decoded(text: str) -> bytes:

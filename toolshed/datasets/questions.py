@@ -15,13 +15,26 @@ from toolshed.scoring import TASKS, detect_task
 from toolshed.values.trusted import hash_bytes
 
 from . import truths
-from .cells import MAX_IMAGES, decoded, listed, marks_as_words, marks_at, place_images, read_prompt, tidy
+from .cells import (
+    MAX_IMAGES,
+    VIDEO_MARK,
+    decoded,
+    is_filled,
+    is_video_part,
+    listed,
+    marks_as_words,
+    marks_at,
+    place_images,
+    read_prompt,
+    tidy,
+)
 from .columns import Columns, Layout
 from .options import AnswerKey, Options, read_options, with_options
 from .pictures import ImagesByIndex, Picture, find_picture
 from .settings import DataSettings
 from .sources import Source
 from .tables import Row, read_table
+from .views.videos import find_video, place_videos
 
 MAX_QUESTION_CHARS = 100_000
 
@@ -115,7 +128,11 @@ class RowReader:
         if self.source.benchmark and (instruction := self.source.benchmark.instructions.get(task)):
             text = f"{text}\n{instruction}"
 
-        pictures = self._pictures(row, layout, inline)
+        stills = [part for part in inline if not is_video_part(part)]
+        clips = self._video_cells(row, layout, bool(stills)) or list(filter(is_video_part, inline))
+        pictures = self._pictures(row, layout, stills, is_needed=not clips)
+        videos = [find_video(cell, self.source.image_roots, self._settings.video_frames) for cell in clips]
+        text, shown = place_videos(place_images(text, list(pictures)), list(pictures.values()), videos)
         if len(text) > MAX_QUESTION_CHARS:
             raise InputError(f"the question is over the limit of {MAX_QUESTION_CHARS:,} characters")
         return Question(
@@ -123,9 +140,9 @@ class RowReader:
             benchmark=self.source.name,
             type=(kind or task_word or f"{source} {task}".strip())[:200],
             task=task,
-            text=place_images(text, list(pictures)),
+            text=text,
             truth=truth,
-            pictures=tuple(pictures.values()),
+            pictures=shown,
             system=system or str(columns.cell(row, layout, "system") or "") or None,
             options={letter: marks_as_words(one) for letter, one in options.items()} or _saved_options(extra),
             extra=extra,
@@ -178,9 +195,21 @@ class RowReader:
             return truths.for_own_scorer(answer)
         return truths.accepted_text(answer, is_plural=row.get("answers") is answer)
 
-    def _pictures(self, row: Row, layout: Layout, inline: list[Any]) -> dict[int, Picture]:
+    def _video_cells(self, row: Row, layout: Layout, has_inline_images: bool) -> list[Any]:
+        """Beside images, a `video` column often only names the recording that they were taken from."""
+        cell = next((row[name] for name in layout.names["video"] if is_filled(row[name])), None)
+        if (cells := listed(decoded(cell))) and (has_inline_images or self.columns.images(row, layout)):
+            is_asked_for = self._settings.columns.get("video") or VIDEO_MARK in self._prompt(row, layout)[1]
+            if not is_asked_for:
+                return []
+        self.columns.cell(row, layout, "video")  # which notes it as used
+        return cells
+
+    def _pictures(self, row: Row, layout: Layout, inline: list[Any], is_needed: bool) -> dict[int, Picture]:
         roots = self.source.image_roots
         cells = self.columns.images(row, layout) or dict(enumerate(inline, 1))
+        if not cells and not is_needed:
+            return {}
         cells = cells or {1: self.columns.needed(row, layout, "image")}
         if (
             "index" in row

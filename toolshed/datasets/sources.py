@@ -46,7 +46,7 @@ def find_sources(settings: DataSettings) -> list[Source]:
     if settings.scenes:
         from .generated import cached_benchmark  # loads the simulator
 
-        return [_source_at("generated", [cached_benchmark(settings.scenes, settings.seed)])]
+        return [_source_at("generated", [cached_benchmark(settings.scenes, settings.seed, settings.views)])]
     raise ConfigError("Name the questions: data.path=FILE, data=paper or data=generated.")
 
 
@@ -76,6 +76,7 @@ def _locate(keys: Sequence[str], copy: Path | None, revision: str | None = None)
             raise ConfigError(unknown("benchmark", key, BENCHMARKS))
         benchmark = BENCHMARKS[key]
         wanted[benchmark.repository] += filter(None, [benchmark.file, *benchmark.also, benchmark.archive])
+        wanted[benchmark.repository] += benchmark.video_archives
     places = {name: copy or download(name, patterns, revision) for name, patterns in wanted.items()}
     return [_find(key, places[BENCHMARKS[key].repository]) for key in dict.fromkeys(keys)]
 
@@ -97,6 +98,9 @@ def _find(key: str, place: Path) -> Source:
         for root in unpacked
         for path in (root, *sorted(root.glob("*/")), *sorted(root.glob("*/images/")))
     ]
+    for videos in (folder / name for name in benchmark.video_archives):
+        if videos.is_file() and not videos.with_suffix("").is_dir():  # unless the user has unpacked it
+            inner.append(_unpacked(videos))
     return Source(key, files, [*_source_at(key, files, benchmark).image_roots, *inner], benchmark)
 
 

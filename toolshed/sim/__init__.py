@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from toolshed.sim.scene import Scene, SceneObject, TrueGrasp, make_scene
     from toolshed.sim.server import serve
     from toolshed.sim.simulator import Simulator
-    from toolshed.sim.views import Views, make_video, make_views
+    from toolshed.sim.views import Views, make_video, make_views, make_walk
 
 __all__ = [
     "Scene",
@@ -21,6 +21,7 @@ __all__ = [
     "make_scene",
     "make_video",
     "make_views",
+    "make_walk",
     "serve",
 ]
 
@@ -28,6 +29,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = dict.fromkeys(("Views", "make_video", "make_views"), "views")
+    modules = dict.fromkeys(("Views", "make_video", "make_views", "make_walk"), "views")
     module = (modules | {"Simulator": "simulator", "serve": "server"}).get(name, "scene")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -50,6 +50,20 @@ def make_views(seed: int, count: int = 5, size: tuple[int, int] = SIZE, cloth: b
     return _observe(layout, poses, size, rng)
 
 
+def make_walk(seed: int, count: int = 5, size: tuple[int, int] = SIZE) -> Views:
+    """Photos of objects that are spread over the whole table, each photo showing only a part of it."""
+    layout, rng = _layout(seed, count, True), np.random.default_rng([seed, 3])
+    spread = tuple(replace(one, position=one.position * [2.7, 2.2, 1]) for one in layout.objects)
+    layout, poses = replace(layout, objects=spread), []
+    azimuths = np.cumsum(rng.choice([-1, 1]) * rng.uniform(5, 30, count))
+    azimuths += rng.choice([0, 180]) + rng.uniform(-45, 45) - azimuths.mean()
+    for azimuth, x in zip(azimuths, rng.choice([-1, 1]) * np.linspace(-0.35, 0.35, count), strict=True):
+        elevation, distance = rng.uniform(42, 58), rng.uniform(0.55, 0.7)
+        poses.append(replace(layout, azimuth=azimuth, elevation=elevation, distance=distance).camera_to_world)
+        poses[-1][:2, 3] += x, rng.uniform(-0.1, 0.1)
+    return _observe(layout, poses, size, rng)
+
+
 def make_video(seed: int, count: int = 24, size: tuple[int, int] = SIZE) -> Views:
     """The frames of a camera that glides a quarter of the way around the table, rising and drawing nearer."""
     layout, rng = _layout(seed, count, True), np.random.default_rng([seed, 2])

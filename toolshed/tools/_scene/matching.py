@@ -55,7 +55,7 @@ def _detect(cv2: Any, view: View) -> _Features:
     grey = np.asarray(view.image.convert("L").resize((width, height), Image.Resampling.LANCZOS))
     sift = cv2.SIFT_create(_FEATURES, contrastThreshold=_CONTRAST, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(grey, None)
-    if descriptors is None:
+    if not points:
         return _Features(np.empty((0, 2)), np.empty((0, 128), np.float32), np.empty(0))
     pixels = (np.array([point.pt for point in points]) + 0.5) * view.image.size / (width, height) - 0.5
     order = np.lexsort((descriptors.sum(axis=1), *pixels.T))  # OpenCV's own order depends on its threads

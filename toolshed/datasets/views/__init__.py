@@ -1,0 +1,1 @@
+"""Rows with a video, and generated questions about several views."""
