@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolshed.errors import ConfigError
 
+from .config.settings import Settings
 from .running.driver import by_stage, check_run, describe_plan, run_tasks
 from .running.sweep import RunResult, Sweep, conclude, describe, exit_code
 from .slurm.follow import follow
@@ -25,7 +26,7 @@ def results_of(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunRes
     if len(places) > 1:
         raise ConfigError("A sweep runs either on Slurm or from this machine. Give each its own command.")
     for settings in {task.out: task.settings for task in sweep.tasks}.values():
-        check_run(settings)
+        _check(settings)
     tasks = [part for task in sweep.tasks for part in by_stage(task, apart=places == {True})]
     if not tasks:
         print(f"Every stage is finished. Results are in {sweep.root}")
@@ -40,6 +41,20 @@ def results_of(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunRes
     if sweep.multirun or len(sweep.tasks) > 1:
         print(describe(sweep, results))
     return results
+
+
+def _check(settings: Settings) -> None:
+    cluster = settings["cluster"]
+    try:
+        if not cluster.get("check_in_job"):
+            check_run(settings)
+    except ConfigError as error:
+        if cluster.get("container"):
+            raise ConfigError(
+                f"{error}\nThis was checked outside the container. If the image has what is missing here, "
+                "add cluster.check_in_job=true."
+            ) from error
+        raise
 
 
 def _run_on_slurm(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunResult]:

@@ -9,3 +9,4 @@ trainer_nodes: 1
 gpus_per_node: 8
 gpu_memory_gb: 80
 cpus_per_node: 64
+mem_gb: 480 # 60 a GPU, so that a node with 512 will do

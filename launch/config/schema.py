@@ -3,7 +3,8 @@
 The owner of each other group checks its own: `tools` in `toolshed.runtime.config`, the rest in the pipeline.
 """
 
-from typing import Annotated, Any, Self
+import shlex
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -16,11 +17,19 @@ class _Group(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
-class LocalCluster(_Group):
+class _FromThisMachine(_Group):
+    """With any of these, each run is a process of its own, started by submitit's local executor."""
+
+    parallel_runs: Positive | None = None  # how many at once; by default one for each CPU
+    gpus_per_run: Count | None = None
+    run_minutes: Amount | None = None  # a run's time limit
+
+
+class LocalCluster(_FromThisMachine):
     kind: str = "local"
 
 
-class ExistingCluster(_Group):
+class ExistingCluster(_FromThisMachine):
     kind: str = "existing"
     server: str | None = None  # a server started by `toolshed serve`
     address: str | None = None  # or a Ray cluster; by default the one that runs on this machine
@@ -48,7 +57,17 @@ class SlurmCluster(_Group):
     job_name: str | None = None
     setup: list[str] = []  # shell lines that run before the job
     sbatch: dict[str, Any] = {}  # any other option, such as {mail-type: END}
+    srun_args: list[str] = []  # such as [--mpi=none]
     array_parallelism: Positive = 256
+    max_array_size: Positive | None = None  # by default, what Slurm's own config allows
+    interface: str | None = None  # such as ib0; by default, the one that leads to the other nodes' names
+
+    container: str | None = None  # an image: a file, a folder or a registry's name for one
+    container_runtime: Literal["pyxis", "apptainer", "singularity"] | None = None  # by default, by the image
+    container_mounts: list[str] = []  # each PATH, PATH:TARGET or PATH:TARGET:ro
+    container_args: list[str] = []  # more of the runtime's flags
+    container_python: str | None = None  # the one in the image that has Toolshed; by default python3
+    check_in_job: bool = False  # this host lacks what the checks of tools and pipeline import or read
 
     offline: bool = False  # the nodes cannot reach the model hub; see `toolshed download`
     precheck: bool = True  # ask `sbatch --test-only` first
@@ -65,7 +84,12 @@ class SlurmCluster(_Group):
             raise ValueError("put it in quotes: without them YAML reads 4:00:00 as the number 14400")
         return time
 
-    @field_validator("setup", mode="before")
+    @field_validator("srun_args", "container_args", mode="before")
+    @classmethod
+    def _words(cls, arguments: Any) -> Any:
+        return shlex.split(arguments) if isinstance(arguments, str) else arguments
+
+    @field_validator("setup", "container_mounts", mode="before")
     @classmethod
     def _one_line(cls, setup: Any) -> Any:
         return [setup] if isinstance(setup, str) else setup

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import traceback
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,7 +30,8 @@ class Pipeline(Protocol):
     settings that suit its work and change no result, for a toolkit that the run starts itself. `alone` says
     that no other task will use that toolkit. One that has stages offers
     `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
-    `describe_plan() -> str` adds to what a dry run prints.
+    `describe_plan() -> str` adds to what a dry run prints. For the preflight, `checks()` gives the parts of
+    `check` by their subjects, and `needs()` the models and trainers that it will use.
     """
 
     def check(self) -> None: ...
@@ -43,15 +45,30 @@ def build_pipeline(settings: Settings) -> Pipeline:
 
 def check_run(settings: Settings) -> None:
     """Refuse what can be refused before anything loads."""
+    for check in run_checks(settings).values():
+        check()
+
+
+def run_checks(settings: Settings) -> dict[str, Callable[[], object]]:
+    """Those checks by their subjects. Each can fail alone, so that the preflight lists every problem."""
+    checks: dict[str, Callable[[], object]] = {}
     if not (settings["cluster"].get("server") or settings["cluster"].get("router_name")):
-        check_tools(settings["tools"])
-    out = Path(settings["out"])
+        for name, tool in settings["tools"].items():
+            checks[f"tools.{name}"] = functools.partial(check_tools, {name: tool})
+    checks["out"] = functools.partial(_check_out, Path(settings["out"]))
+    try:
+        pipeline = build_pipeline(settings)
+    except ToolshedError:  # its check raises this again
+        return checks | {"pipeline": functools.partial(build_pipeline, settings)}
+    return checks | (pipeline.checks() if hasattr(pipeline, "checks") else {"pipeline": pipeline.check})
+
+
+def _check_out(out: Path) -> None:
     existing = next(path for path in (out, *out.parents) if path.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
         raise ConfigError(
             f"Cannot write to {out}: {existing} is not a folder of yours. Give another out=DIR."
         )
-    build_pipeline(settings).check()
 
 
 def describe_plan(task: RunPart) -> str:

@@ -13,18 +13,20 @@ import submitit
 
 from toolshed._util.files import write_json
 from toolshed.errors import StartError, ToolshedError
+from toolshed.runtime.cluster.ray_command import RANK_LABEL
 from toolshed.runtime.cluster.ray_internals import free_resources
 
-from ..running.driver import run_tasks
+from ..running.driver import check_run, run_tasks
 from ..running.server import host
 from ..running.sweep import RunResult
-from .ray_node import RANK_LABEL
 from .request import starts_tools
 from .submission import Submission
 
 
 def drive(submission: Submission, index: int) -> RunResult:
     task = submission.task(index)
+    if task.settings["cluster"].get("check_in_job") and task.settings["pipeline"]:
+        check_run(task.settings)
     if starts_tools(task.settings):
         _await_nodes(submission, task.settings["cluster"]["join_timeout"])
     if "name" in task.settings:

@@ -21,12 +21,14 @@ import submitit
 from toolshed._util.files import read_json, replacing
 from toolshed.errors import StartError, ToolshedError
 from toolshed.runtime.cluster.addresses import token_environment
+from toolshed.runtime.cluster.ray_command import NODE_ADDRESS_VARIABLE, NODE_FOLDER_VARIABLE
 from toolshed.runtime.cluster.server_record import ServerRecord
-from toolshed.runtime.cluster.slurm import slurm
+from toolshed.runtime.cluster.slurm import slurm, without_amd_masks
 
 from ..running.gpus import split_cards
 from ..running.processes import adopt_orphans, end_descendants, start_module
 from ..running.sweep import RunResult
+from .network import address_towards, interface_environment
 from .ray_node import RayNode
 from .request import starts_tools
 from .submission import Submission, appeared
@@ -122,21 +124,23 @@ class _Rank:
         return 0
 
     def _drive(self) -> RunResult:
+        if self._cluster.get("container"):
+            self._submission.require_same_version()
         if self._server:
             self._server.connection_path.unlink(missing_ok=True)
-        address = {}
+        from_ray = {}
         if starts_tools(self._settings):
             ray = self._start_ray(None)
             self._watch(ray.address, "Ray did not start")
-            address = {"RAY_ADDRESS": ray.address() or ""}
-            self._say("address", address["RAY_ADDRESS"])
+            from_ray = {"RAY_ADDRESS": ray.address() or "", NODE_FOLDER_VARIABLE: str(ray.folder.parent)}
+            self._say("address", from_ray["RAY_ADDRESS"])
         result = self._attempt / "result.json"
         while True:
             restarts = self._listed("restarted-")
             result.unlink(missing_ok=True)
             arguments = self._submission.folder, self._index, result
             driver = self._driver = start_module(
-                "toolshed.launch.slurm.drive", arguments, self._environment() | address
+                "toolshed.launch.slurm.drive", arguments, self._environment() | from_ray
             )
             self._watch(lambda driver=driver: driver.poll() is not None)  # type: ignore[misc]
             outcome = RunResult(**read_json(result)) if result.exists() else None
@@ -159,14 +163,18 @@ class _Rank:
     def _start_ray(self, head: str | None) -> RayNode:
         granted = any(os.environ.get(name) for name in ("SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
         cards = split_cards(0 if self.number else self._extra_gpus)[0] if granted else []
-        peer = self._nodes[0 if self.number else -1] if len(self._nodes) > 1 else None
-        self._ray = RayNode(self._cluster, self.number, cards, head, peer, self._environment())
+        environment, peer, ip = self._environment(), self._nodes[0 if self.number else -1], None
+        if len(self._nodes) > 1:
+            ip = environment.get(NODE_ADDRESS_VARIABLE) or address_towards(peer)
+        self._ray = RayNode(self._cluster, self.number, cards, head, ip, environment)
         return self._ray
 
     def _environment(self) -> dict[str, str]:
-        environment = {
-            name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "RAY_AUTH_TOKEN")
-        }
+        environment = without_amd_masks(os.environ)
+        for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", NODE_ADDRESS_VARIABLE, NODE_FOLDER_VARIABLE):
+            environment.pop(name, None)  # another cluster's, if this job was submitted from a job
+        if interface := self._cluster.get("interface"):
+            environment |= interface_environment(interface)
         if starts_tools(self._settings):
             environment |= token_environment(self._token)
             environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (

@@ -16,6 +16,7 @@ from toolshed.runtime.config import ToolConfig, parse_tool_configs
 from ..config.models import require_downloaded
 from ..config.settings import Settings
 from ..running.driver import extra_gpus
+from .container import Container
 
 MOST_GPUS_PER_NODE = 8  # unless cluster.gpus_per_node says that nodes have more
 #: sbatch options that would break the job's layout or logs, and what to set in their place.
@@ -23,6 +24,8 @@ _RESERVED = {"nodes": "cluster.nodes", "time": "cluster.time", "cpus-per-task": 
 _RESERVED |= dict.fromkeys(("ntasks", "ntasks-per-node"), "cluster.nodes")
 _RESERVED |= dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), "cluster.gpus_per_node")
 _RESERVED |= {"array": "--multirun or shard.count", "output": "out", "error": "out"}
+#: The same for srun, where options also have short names.
+_RESERVED_FOR_SRUN = re.compile(r"-[Nnoec]|--(nodes|ntasks|ntasks-per-node|output|error|cpus-per-task)(=|$)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Request:
     extra_gpus: int
     summary: str
     packing: str
+    container: Container | None = None
 
 
 def starts_tools(settings: Settings) -> bool:
@@ -59,6 +63,8 @@ def request_for(settings: Settings, job_name: str) -> Request:
         card = ":".join(filter(None, ["gpu", cluster["gpu_type"], str(gpus)]))
         options["gres"] = ",".join(filter(None, [card, options.get("gres")]))
     limit = minutes(cluster["time"])
+    own_memory = options.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of the three
+    mem_gb = None if own_memory else cluster["mem_gb"]
     parameters = {
         **{
             key: cluster[key]
@@ -68,7 +74,7 @@ def request_for(settings: Settings, job_name: str) -> Request:
         "time": limit or 0,
         "ntasks_per_node": 1,
         "cpus_per_task": cpus,
-        "mem": cluster["mem_gb"] and f"{math.ceil(cluster['mem_gb'] * 1024)}M",
+        "mem": mem_gb and f"{math.ceil(mem_gb * 1024)}M",
         "setup": [*(["export HF_HUB_OFFLINE=1"] if cluster["offline"] else []), *cluster["setup"]] or None,
         "signal_delay_s": min(120, 6 * (limit or 20)),
         "stderr_to_stdout": True,
@@ -81,15 +87,17 @@ def request_for(settings: Settings, job_name: str) -> Request:
             "--export=ALL",
             "--kill-on-bad-exit=1",
             "--wait=0",
+            *cluster["srun_args"],
         ],
     }
     packing = [layout.describe()]
     packing += [f"node {rank}: all {gpus} GPUs are the trainer's" for rank in range(cluster["trainer_nodes"])]
     packing += [f"node 0: the last {extra} GPU(s) are the pipeline's"] if extra else []
-    summary = (
-        f"{cluster['nodes']} node(s) with {gpus} GPU(s) and {cpus} CPUs each, time limit {cluster['time']}"
-    )
-    return Request(parameters, extra, summary, "\n".join(packing))
+    if gpus and not (mem_gb or own_memory):
+        packing.append("The memory is the site's default, which may not hold a model. Set cluster.mem_gb.")
+    summary = f"{cluster['nodes']} node(s) with {gpus} GPU(s) and {cpus} CPUs each"
+    summary += f"{f', {mem_gb:g} GB of memory each' if mem_gb else ''}, time limit {cluster['time']}"
+    return Request(parameters, extra, summary, "\n".join(packing), Container.of(cluster, gpus))
 
 
 def _check(cluster: Settings, options: dict[str, Any], has_tools: bool) -> None:
@@ -103,6 +111,10 @@ def _check(cluster: Settings, options: dict[str, Any], has_tools: bool) -> None:
         )
     for key in options.keys() & _RESERVED.keys():
         raise ConfigError(f"cluster.sbatch.{key} cannot be set. Use {_RESERVED[key]}.")
+    for word in filter(_RESERVED_FOR_SRUN.match, cluster["srun_args"]):
+        raise ConfigError(
+            f"cluster.srun_args cannot have {word}: Toolshed lays out the job's tasks and logs."
+        )
     named = {
         key: cluster[key] for key in ("account", "partition", "qos", "constraint", "job_name", "gpu_type")
     }
@@ -115,7 +127,8 @@ def _check(cluster: Settings, options: dict[str, Any], has_tools: bool) -> None:
             raise ConfigError(
                 f"The sbatch option {key!r} must have a long name and one line of text as its value."
             )
-    for line in [*cluster["setup"], *(f"{key}={value}" for key, value in options.items())]:
+    arguments = [cluster["container"] or "", *cluster["srun_args"], *cluster["container_args"]]
+    for line in [*cluster["setup"], *arguments, *(f"{key}={value}" for key, value in options.items())]:
         literal = re.sub(r"""=["']?[$`]""", " ", line)  # `KEY=$(cat file)` gives nothing away
         if redact_text(literal) != literal:
             raise ConfigError(

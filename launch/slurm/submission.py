@@ -1,6 +1,7 @@
 """One command's jobs on disk: all that the submitter and the nodes share.
 
 job.yaml                 the tasks, without their secrets
+version                  that of the Toolshed that submitted them
 ids.json                 each task's Slurm job
 outcome-TASK.json        how a task ended
 results.json             how each run ended, once its shards are merged
@@ -22,6 +23,7 @@ from typing import Any
 
 import yaml
 
+from toolshed import __version__
 from toolshed._util.files import read_json, write_json
 from toolshed.errors import StartError
 from toolshed.records import redact
@@ -59,7 +61,15 @@ class Submission:
         self.folder.mkdir(parents=True)
         saved = {"root": str(sweep.root), "multirun": sweep.multirun, "tasks": tasks}
         (self.folder / "job.yaml").write_text(yaml.safe_dump(saved, sort_keys=False))
+        (self.folder / "version").write_text(__version__)
         return {SECRETS_VARIABLE: json.dumps(secrets)} if secrets else {}
+
+    def require_same_version(self) -> None:
+        if (submitted := (self.folder / "version").read_text()) != __version__:
+            raise StartError(
+                f"The container has Toolshed {__version__}, but {submitted} submitted the job. "
+                "Install the same version in both."
+            )
 
     @functools.cached_property
     def sweep(self) -> Sweep:

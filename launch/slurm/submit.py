@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -15,48 +15,39 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError, environment_variables
 
 from toolshed.errors import ConfigError, StartError
-from toolshed.runtime.cluster.slurm import job_states, slurm
+from toolshed.runtime.cluster.slurm import DEFAULT_ARRAY_SIZE, job_states, max_array_size, slurm
 
 from ..running.driver import describe_plan
 from ..running.sweep import Sweep
 from .node import run_rank
 from .request import Request
+from .script import executor_for
 from .submission import Submission
-
-MAX_ARRAY = 1000  # Slurm's default MaxArraySize allows no more
-
-
-class _Executor(submitit.SlurmExecutor):
-    @classmethod
-    def affinity(cls) -> int:
-        return 1  # a dry run needs no Slurm
-
-    def script(self, count: int) -> str:
-        if count > 1:
-            self.parameters["map_count"] = count
-        return self._make_submission_file_text(self._submitit_command_str, "")
 
 
 def dry_run(sweep: Sweep, requests: Sequence[Request]) -> None:
     """Print each job's script and GPU packing. Slurm is not asked, so this works anywhere."""
     submission = Submission.under(sweep.root)
-    for request, indices in _arrays(sweep, requests):
+    for request, indices in _arrays(sweep, requests, lambda: DEFAULT_ARRAY_SIZE):
         if (before := _before(sweep, indices[0])) is not None:
             request = _after(request, f"JOB_OF_{sweep.tasks[before].stage.upper()}")
-        print(_executor(submission, request).script(len(indices)))
+        print(executor_for(submission, request, sweep, indices).script(len(indices)))
         lines = [request.summary, *request.packing.splitlines()]
         lines += [line for index in indices for line in describe_plan(sweep.tasks[index]).splitlines()]
         print("".join(f"# {line}\n" for line in lines), flush=True)
 
 
-def _precheck(sweep: Sweep, requests: Sequence[Request]) -> None:
+def precheck(sweep: Sweep, requests: Sequence[Request]) -> None:
     """Let Slurm judge every request before any is submitted. It would queue some that can never start."""
     submission = Submission.under(sweep.root)
-    for request, indices in _arrays(sweep, requests):
+    for request, indices in _arrays(sweep, requests, max_array_size):
+        script = executor_for(submission, request, sweep, indices).script(len(indices))
         if sweep.tasks[indices[0]].settings["cluster"]["precheck"]:
+            if request.container:
+                request.container.require_runtime()
             try:
                 with submitit.helpers.clean_env():
-                    slurm("sbatch", "--test-only", script=_executor(submission, request).script(len(indices)))
+                    slurm("sbatch", "--test-only", script=script)
             except StartError as error:
                 raise StartError(f"{error}\nThe request was: {request.summary}.") from error
 
@@ -80,19 +71,24 @@ def still_running(sweep: Sweep) -> Submission | None:
 
 
 def submit(sweep: Sweep, requests: Sequence[Request]) -> Submission:
-    _precheck(sweep, requests)
+    precheck(sweep, requests)
+    arrays = list(_arrays(sweep, requests, max_array_size))
     submission = Submission.under(sweep.root)
     secrets = submission.save(sweep)
     _warn_if_not_shared(submission.folder)
+    for task, request in zip(sweep.tasks, requests, strict=True):
+        if request.container:  # only a folder that exists can be mounted
+            task.out.mkdir(parents=True, exist_ok=True)
     ids: dict[int, str] = {}
     try:
         with submitit.helpers.clean_env(), environment_variables(**secrets):
-            for request, indices in _arrays(sweep, requests):
+            for request, indices in arrays:
                 if (before := _before(sweep, indices[0])) is not None:
                     request = _after(request, ids[before])
                 folders = [str(submission.folder)] * len(indices)
                 extras = [requests[index].extra_gpus for index in indices]
-                jobs = _executor(submission, request).map_array(run_rank, folders, indices, extras)
+                executor = executor_for(submission, request, sweep, indices)
+                jobs = executor.map_array(run_rank, folders, indices, extras)
                 ids |= {index: job.job_id for index, job in zip(indices, jobs, strict=True)}
     except (FailedJobError, FailedSubmissionError) as error:
         if ids:
@@ -114,25 +110,21 @@ def _after(request: Request, job: str) -> Request:
     return dataclasses.replace(request, parameters=request.parameters | {"additional_parameters": options})
 
 
-def _arrays(sweep: Sweep, requests: Sequence[Request]) -> Iterator[tuple[Request, list[int]]]:
+def _arrays(
+    sweep: Sweep, requests: Sequence[Request], site_limit: Callable[[], int]
+) -> Iterator[tuple[Request, list[int]]]:
+    """Tasks beyond the site's limit form further arrays, which share `cluster.array_parallelism`."""
     alike: dict[str, list[int]] = {}
     for index, request in enumerate(requests):
-        alike.setdefault(str(index) if sweep.tasks[index].stage else repr(request.parameters), []).append(
-            index
-        )
+        key = str(index) if sweep.tasks[index].stage else repr((request.parameters, request.container))
+        alike.setdefault(key, []).append(index)
     for indices in alike.values():
-        for start in range(0, len(indices), MAX_ARRAY):
-            yield requests[indices[0]], indices[start : start + MAX_ARRAY]
-
-
-def _executor(submission: Submission, request: Request) -> _Executor:
-    if any(character in str(submission.folder) for character in "%\\\n'\""):
-        raise ConfigError(
-            f"Slurm cannot log under {submission.folder}. Give an out=DIR without %, \\ or quotes."
-        )
-    executor = _Executor(submission.folder)
-    executor.update_parameters(**request.parameters)
-    return executor
+        request, cluster = requests[indices[0]], sweep.tasks[indices[0]].settings["cluster"]
+        size = 1 if len(indices) == 1 else cluster["max_array_size"] or site_limit()
+        for start in range(0, len(indices), size):
+            part = indices[start : start + size]
+            share = {"array_parallelism": max(1, cluster["array_parallelism"] * len(part) // len(indices))}
+            yield dataclasses.replace(request, parameters=request.parameters | share), part
 
 
 def _warn_if_not_shared(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Driving the real two-node Slurm of `testbed.sh`."""
+"""Driving the real Slurm of `testbed.sh`."""
 
 import contextlib
 import json
@@ -11,13 +11,12 @@ from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("testbed.sh")
 ROOT = Path(__file__).parents[2]
-NODES = ("node1", "node2")
+NODES = ("node1", "node2")  # of the default partition
+HOSTS = ("login", *NODES, "node3")
 TOOLSHED = (sys.executable, "-m", "toolshed.launch")
 SUMS = ("annotate", "--config-name", "fake")
 ON_SLURM = ("cluster=slurm", "cluster.tmp_dir=/var/tmp")  # each host of the bed has its own /var/tmp
-DAEMONS = re.compile(
-    r"^(bash -euc|sleep infinity|slurmd |slurmctld|slurmdbd|munged|mariadbd|ps -e)|slurmscriptd"
-)
+DAEMONS = re.compile(r"^(bash -euc|sleep infinity|slurmd |slurmctld|munged|ps -e)|slurmscriptd")
 
 
 def wait_for(condition, what, seconds=300):
@@ -110,8 +109,8 @@ class Bed:
 
     def assert_clean(self):
         def left():
-            found = {host: self.processes(host) for host in ("login", *NODES)}
-            found |= {f"{host} folders": self.on(host, "find", "/var/tmp", "-name", "ts-*") for host in NODES}
+            found = {host: self.processes(host) for host in HOSTS}
+            found |= {f"{host} folders": self.on(host, "find", "/var/tmp", "-name", "ts-*") for host in HOSTS}
             return {where: what for where, what in found.items() if what}
 
         with contextlib.suppress(AssertionError):
@@ -124,7 +123,7 @@ class Bed:
     def reset(self):
         self.on("login", "sh", "-c", "squeue -h -o %F | xargs -r scancel")
         self.wait_until_idle()
-        for host in ("login", *NODES):
+        for host in HOSTS:
             if left := self.processes(host):
                 self.on(host, "sh", "-c", f"kill -KILL {' '.join(left)}; true")
             self.on(host, "sh", "-c", "rm -rf /var/tmp/ts-*")

@@ -8,7 +8,10 @@ from tests.slurm.bed import SCRIPT, Bed
 
 @pytest.fixture(scope="session")
 def slurm_state(tmp_path_factory):
-    """A running test bed. It needs root, and installs Slurm if that is missing."""
+    """A running test bed. It needs root, and installs Slurm if that is missing.
+
+    Each of pytest-xdist's processes gets a bed of its own, and beds share no network, process or folder.
+    """
     state = tmp_path_factory.mktemp("slurm")
     environment = os.environ | {"SLURM_TESTBED_DIR": str(state)}
     try:

@@ -20,7 +20,7 @@ def restarts(bed, job):
 
 
 def kill_ray(bed, node):
-    ray = [pid for pid, args in bed.processes(node).items() if "ray_node" in args or "/raylet " in args]
+    ray = [pid for pid, args in bed.processes(node).items() if "ray_command" in args or "/raylet " in args]
     assert len(ray) == 2
     bed.on(node, "kill", "-KILL", *ray)
 

@@ -1,6 +1,7 @@
 """Pipelines as jobs on a real Slurm."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -57,6 +58,7 @@ def test_tools_take_neither_the_trainers_gpus_nor_the_pipelines_and_secrets_are_
         "cluster=paper",
         "cluster.gpus_per_node=2",
         "cluster.cpus_per_node=4",
+        "cluster.mem_gb=4",
         "cluster.tmp_dir=/var/tmp",
     ]
     bed.toolshed(*SUMS, *layout, *tools, secret, "pipeline.gpus=1", "out=run").finish()
@@ -68,7 +70,8 @@ def test_tools_take_neither_the_trainers_gpus_nor_the_pipelines_and_secrets_are_
     assert [path for path in files if b"fake-0123456789" in path.read_bytes()] == []
 
 
-def test_a_sharded_sweep_is_one_array_and_merges_with_nobody_waiting(bed):
+def test_a_sharded_sweep_outgrows_one_array_and_merges_with_nobody_waiting(bed):
+    assert "accounting storage is disabled" in bed.start("sacct").finish(code=1)
     sweep = [
         *SUMS,
         *ON_SLURM,
@@ -82,7 +85,8 @@ def test_a_sharded_sweep_is_one_array_and_merges_with_nobody_waiting(bed):
     sweep += ["data.gate=gate", "cluster.wait=false"]
     job = bed.toolshed(*sweep)
     job.finish()
-    assert f"Already submitted: job {job.job()}." in bed.toolshed(*sweep).finish()
+    jobs = re.search(r"Submitted: job (\d+ \d+)\.", job.text)[1]  # the bed's arrays hold 3 of the 4 tasks
+    assert f"Already submitted: job {jobs}." in bed.toolshed(*sweep).finish()
     assert len(bed.on("login", "squeue", "-h", "--array").splitlines()) == 4
     (bed.folder / "gate").touch()
     wait_for((bed.folder / "sweep/sweep.json").exists, "the sweep's table")
@@ -97,10 +101,12 @@ def test_slurms_refusal_is_shown_as_it_was_given(bed):
         "cluster.gpus_per_node=3": "Requested node configuration is not available",
         "cluster.nodes=3": "3 node(s)",
     }
+    pyxis = bed.toolshed(*SUMS, *ON_SLURM, "cluster.container=ubuntu:24.04", "out=pyxis")
     commands = [bed.toolshed(*SUMS, *ON_SLURM, line, f"out=run-{n}") for n, line in enumerate(refusals)]
     for command, words in zip(commands, refusals.values(), strict=True):
         text = command.finish(code=1)
         assert words in text and "Traceback" not in text
+    assert "srun has no pyxis plug-in" in pyxis.finish(code=2)
     assert not bed.on("login", "squeue", "-h")
 
 
@@ -112,7 +118,7 @@ def test_without_the_precheck_slurm_queues_a_job_that_cannot_start(bed):
 
 
 def test_a_failure_on_any_node_fails_the_job_and_is_explained(bed):
-    """Three jobs at once, since each mostly waits."""
+    """Four jobs at once, since each mostly waits."""
     bed.on("node1", "mkdir", "-p", "/var/tmp/only-here")
     (bed.folder / "hang").mkdir()
     (bed.folder / "hang/sitecustomize.py").write_text(
@@ -123,7 +129,9 @@ def test_a_failure_on_any_node_fails_the_job_and_is_explained(bed):
     erring = bed.toolshed(*two_nodes, "cluster.tmp_dir=/var/tmp/only-here", "out=erring")
     absent = bed.toolshed(*two_nodes, "cluster.join_timeout=2", hang, "out=absent")
     early = bed.toolshed(*SUMS, *ON_SLURM, f"cluster.setup='{sys.executable}-missing || exit 3'", "out=early")
+    unplugged = bed.toolshed(*SUMS, *ON_SLURM, "cluster.interface=ib7", "out=unplugged")
 
+    assert "cluster.interface is ib7, but those with an IPv4 address are lo" in unplugged.finish(code=1)
     text = erring.finish(code=1)
     assert "failed on node2: FileNotFoundError" in text and f"{erring.job()}_1_log.out" in text
     assert "did not join within cluster.join_timeout (2 s): node2 (log: " in absent.finish(code=1)

@@ -1,23 +1,26 @@
 #!/usr/bin/env bash
-# A real two-node Slurm cluster on one Debian 12 machine, without systemd or cgroups. Needs root.
+# A real Slurm cluster on one Debian 12 machine, without systemd or cgroups. Needs root.
 #
 #   testbed.sh up              install what is missing and start the cluster (no-op when it is up)
 #   testbed.sh run CMD...      run CMD on the login host, in the current directory
-#   testbed.sh on HOST CMD...  run CMD on login, node1 or node2, outside Slurm
+#   testbed.sh on HOST CMD...  run CMD on login or on a node, outside Slurm
 #   testbed.sh down            stop the cluster and delete its state (no-op when it is down)
 #
-# The hosts login, node1 and node2 each have their own network, hostname, mount and PID
+# The hosts login and node1 to node3 each have their own network, hostname, mount and PID
 # namespaces, joined by a bridge on login. They have no route out and no DNS. The file system is
 # shared, like NFS, except /run, /dev/shm and /var/tmp, which are local to each host.
+# The nodes also share a second network, ib0, to which no name leads.
 # Each node claims 8 CPUs, 16 GB and 2 fake GPUs. Partition "urgent" preempts "main" (the default).
+# Those two have node1 and node2. Only partition "wide" has node3 too.
 # Put `timeout` inside `run`: a signal sent to this script is not passed on to CMD.
 # State and logs are in $SLURM_TESTBED_DIR; beds with different directories are independent.
 set -euo pipefail
 
 DIR=$(realpath -m "${SLURM_TESTBED_DIR:-/var/lib/slurm-testbed}")
 NET=10.77.0
-NODES=(node1 node2)
-PACKAGES=(slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core iproute2 procps)
+SECOND_NET=10.78.0
+NODES=(node1 node2 node3)
+PACKAGES=(slurmctld slurmd slurm-client munge iproute2 procps)
 PATH=$PATH:/usr/sbin:/sbin
 
 die() { echo "slurm-testbed: $*" >&2; exit 1; }
@@ -65,7 +68,8 @@ write_config() {
     mkdir -p "$DIR"/{etc,log,munge,state,home}
     touch "$DIR/.slurm-testbed"
     (umask 077 && head -c 128 /dev/urandom >"$DIR/munge.key")
-    printf '%s\n' "127.0.0.1 localhost" "$NET.1 login" "$NET.11 node1" "$NET.12 node2" >"$DIR/hosts"
+    printf '%s\n' "127.0.0.1 localhost" "$NET.1 login" "$NET.11 node1" "$NET.12 node2" "$NET.13 node3" \
+        >"$DIR/hosts"
     echo "nameserver 127.0.0.1" >"$DIR/resolv.conf"
     # Without this file Ray asks cloud metadata servers where it runs, even with usage stats off.
     echo "{}" >"$DIR/home/ray_bootstrap_config.yaml"
@@ -89,9 +93,9 @@ SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=1000
 GresTypes=gpu
 ReturnToService=2
-# submitit reads job states from sacct, which needs slurmdbd.
-AccountingStorageType=accounting_storage/slurmdbd
-AccountingStorageHost=login
+# As at sites without a database, sacct does not work. Arrays are small, so that a sweep outgrows one.
+AccountingStorageType=accounting_storage/none
+MaxArraySize=3
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 # Without this, preemption sends only SIGTERM, which submitit ignores: no checkpoint.
@@ -100,13 +104,12 @@ SlurmctldParameters=preempt_send_user_signal
 AuthInfo=cred_expire=5
 SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
 KillWait=5
-NodeName=node[1-2] CPUs=8 RealMemory=16000 Gres=gpu:2
-PartitionName=main Nodes=ALL Default=YES PriorityTier=1
-PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
+NodeName=node[1-3] CPUs=8 RealMemory=16000 Gres=gpu:2
+PartitionName=main Nodes=node[1-2] Default=YES PriorityTier=1
+PartitionName=urgent Nodes=node[1-2] PriorityTier=2 PreemptMode=OFF
+PartitionName=wide Nodes=ALL PriorityTier=1
 CONF
     echo "Name=gpu File=/run/fakegpu[0-1]" >"$DIR/etc/gres.conf"
-    (umask 077 && printf '%s\n' DbdHost=login SlurmUser=root StorageType=accounting_storage/mysql \
-        StorageHost=localhost StorageUser=root >"$DIR/etc/slurmdbd.conf")
 }
 
 start_host() { # HOST: start its init, which holds the namespaces and reaps orphans
@@ -122,7 +125,7 @@ start_host() { # HOST: start its init, which holds the namespaces and reaps orph
         mount --bind "$dir/etc" /etc/slurm
         for d in /run /dev/shm /var/tmp; do mount -t tmpfs tmpfs "$d"; done
         chmod 755 /run
-        mkdir /run/{munge,mysqld,slurmd}
+        mkdir /run/{munge,slurmd}
         mount --bind "$dir/munge" /run/munge
         for i in 0 1; do mknod "/run/fakegpu$i" c 1 3; done
         echo "${stat[0]} ${stat[21]}" >&3
@@ -132,29 +135,24 @@ start_host() { # HOST: start its init, which holds the namespaces and reaps orph
     await "host $1" pid_of "$1"
 }
 
-connect_hosts() {
+connect_hosts() { # INTERFACE NETWORK: join the nodes by a bridge on login
     local node i=11
-    on login ip link add br0 type bridge
-    on login ip addr add "$NET.1/24" dev br0
-    on login ip link set br0 up
+    on login ip link add "br-$1" type bridge
+    on login ip addr add "$2.1/24" dev "br-$1"
+    on login ip link set "br-$1" up
     for node in "${NODES[@]}"; do
         nsenter --target "$(pid_of login)" --net \
-            ip link add "$node" type veth peer name eth0 netns "$(pid_of "$node")"
-        on login ip link set "$node" master br0 up
-        on "$node" ip addr add "$NET.$((i++))/24" dev eth0
-        on "$node" ip link set eth0 up
+            ip link add "$node-$1" type veth peer name "$1" netns "$(pid_of "$node")"
+        on login ip link set "$node-$1" master "br-$1" up
+        on "$node" ip addr add "$2.$((i++))/24" dev "$1"
+        on "$node" ip link set "$1" up
     done
 }
 
 start_daemons() {
-    local node db=(--no-defaults --user=root --datadir=/var/tmp/db --innodb-log-file-size=16M)
+    local node
     daemon login munged --foreground --force --key-file="$DIR/munge.key" --seed-file=/run/munge/seed
-    on login mkdir /var/tmp/db
-    daemon login mariadbd "${db[@]}" --skip-networking --skip-grant-tables
     await munged on login munge -n
-    await mariadbd on login test -S /run/mysqld/mysqld.sock
-    daemon login slurmdbd -D
-    await slurmdbd on login sacctmgr list cluster
     daemon login slurmctld -D
     await slurmctld on login scontrol ping
     for node in "${NODES[@]}"; do daemon "$node" slurmd -D; done
@@ -162,7 +160,7 @@ start_daemons() {
 }
 
 nodes_ready() {
-    [[ $(on login sinfo -hN -p main -o %t | grep -cxE 'idle|mix|alloc|comp') == "${#NODES[@]}" ]]
+    [[ $(on login sinfo -hN -p wide -o %t | grep -cxE 'idle|mix|alloc|comp') == "${#NODES[@]}" ]]
 }
 
 is_up() {
@@ -196,7 +194,8 @@ up() {
     write_config
     trap stop_hosts EXIT # a failed start leaves its logs but no processes
     for host in login "${NODES[@]}"; do start_host "$host"; done
-    connect_hosts
+    connect_hosts eth0 "$NET"
+    connect_hosts ib0 "$SECOND_NET"
     start_daemons
     trap - EXIT
 }

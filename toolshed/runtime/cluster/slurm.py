@@ -6,6 +6,7 @@ import math
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from toolshed.errors import ConfigError, StartError
 #: The job was stopped through no fault of its own, so it can go on from its records.
 INTERRUPTED = frozenset({"TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"})
 ENDED = INTERRUPTED | {"COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", "REVOKED", "GONE"}
+DEFAULT_ARRAY_SIZE = 1001  # Slurm's MaxArraySize, unless the site sets another
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,23 @@ def job_states(folder: Path) -> dict[str, JobState]:
     return {
         row[0]: JobState(*row[1:4]) for row in rows if len(row) == 5 and Path(row[4]).is_relative_to(folder)
     }
+
+
+def max_array_size() -> int:
+    """The most tasks in one array at this site; 1 where arrays are off."""
+    config = slurm("scontrol", "show", "config")
+    limits = re.findall(r"(?:^MaxArraySize\s*=\s*|\bmax_array_tasks=)(\d+)", config, re.MULTILINE)
+    return max(1, min(map(int, limits), default=DEFAULT_ARRAY_SIZE))
+
+
+def without_amd_masks(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment with `CUDA_VISIBLE_DEVICES` as the only list of cards, if it is set.
+
+    Unless gres.conf names a vendor, Slurm lists a job's cards in every vendor's variable, and verl's workers
+    refuse to start with two. AMD's runtime reads CUDA's variable too.
+    """
+    masks = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES") if "CUDA_VISIBLE_DEVICES" in environment else ()
+    return {name: value for name, value in environment.items() if name not in masks}
 
 
 def minutes(time: str) -> int | None:
