@@ -9,6 +9,7 @@ from pathlib import Path
 from toolshed.errors import ConfigError
 
 from .config.settings import Settings
+from .local_jobs import card_sets, run_as_local_jobs, wants_local_jobs
 from .running.driver import by_stage, check_run, describe_plan, run_tasks
 from .running.sweep import RunResult, Sweep, conclude, describe, exit_code
 from .slurm.follow import follow
@@ -34,11 +35,14 @@ def results_of(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunRes
     sweep = dataclasses.replace(sweep, tasks=tasks)
     if places == {True}:
         return _run_on_slurm(command, sweep, only_plan)
+    as_jobs = any(wants_local_jobs(task.settings["cluster"]) for task in tasks)
     if only_plan:
-        print("\n".join(map(describe_plan, sweep.tasks)))
+        print("\n".join(map(describe_plan, tasks)))
+        if as_jobs:
+            print(f"Each is a process of its own, up to {len(card_sets(sweep))} at once.")
         return {}
-    results = conclude(sweep, run_tasks(sweep.tasks))
-    if sweep.multirun or len(sweep.tasks) > 1:
+    results = conclude(sweep, run_as_local_jobs(sweep) if as_jobs else run_tasks(tasks))
+    if as_jobs or sweep.multirun or len(tasks) > 1:
         print(describe(sweep, results))
     return results
 

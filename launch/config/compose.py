@@ -23,13 +23,13 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from toolshed._util.config_files import hydra_configs
 from toolshed._util.interpolation import limited_interpolation
 from toolshed.errors import ConfigError, unknown
 
-from .settings import Settings, checked
+from .launchers import adopt_launcher
+from .settings import Settings, checked, config_errors, resolved
 
 MAX_POINTS = 10_000
 _TEXT_KEYS = ("out", "name", "data.path", "cluster.time", "cluster.account", "cluster.server")
@@ -94,7 +94,7 @@ class Composer:
         overrides = [self.parse(line) for line in lines]
         choices = self._choices(overrides)
         values = [o for o in overrides if o.input_line not in choices]
-        try:
+        with config_errors():
             given = with_new_keys = choices
             for override in (o for o in values if not o.is_delete()):
                 forced = f"++{(override.input_line or '').lstrip('+')}"
@@ -107,19 +107,13 @@ class Composer:
             HydraConfig.instance().set_config(composed)  # for ${hydra:...}
             config = copy.deepcopy(_ours(composed))
             OmegaConf.set_struct(config, False)
-            _adopt_launcher(config, composed.hydra, lines)
+            adopt_launcher(config, composed.hydra, lines)
             for override in filter(Override.is_delete, values):  # Hydra cannot delete a null or a list's item
                 _require_key(config, override.key_or_group, must_exist=True)
                 parent, _, last = override.key_or_group.rpartition(".")
                 node = OmegaConf.select(config, parent)
                 del node[last if isinstance(node, DictConfig) else int(last)]
-            return checked(config, self._serving)
-        except MissingMandatoryValue as error:
-            raise ConfigError(
-                f"{error.full_key} is not set. Add {error.full_key}=... to the command."
-            ) from error
-        except OmegaConfBaseException as error:
-            raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+            return checked(resolved(config, map(str, config)), self._serving)
 
     def _choices(self, overrides: Sequence[Override]) -> tuple[str, ...]:
         """The overrides that choose files or set Hydra's own keys, as opposed to setting our values."""
@@ -187,39 +181,3 @@ def _require_key(config: DictConfig, key: str, must_exist: bool) -> None:
             hint = f" To add it, write +{key}=..." if depth and not must_exist else ""
             raise ConfigError(unknown(where, part, map(str, node) if isinstance(node, dict) else ()) + hint)
         node = node[part]
-
-
-def _adopt_launcher(config: DictConfig, own: DictConfig, lines: Sequence[str]) -> None:
-    """Read `hydra/launcher=submitit_slurm` as `cluster=slurm`.
-
-    The plug-in's own launcher would run the pipeline once on every node and lose errors on all but the first.
-    """
-    kind = own.launcher._target_.rpartition(".")[2]
-    if kind in ("BasicLauncher", "LocalLauncher"):
-        return
-    if kind != "SlurmLauncher":
-        raise ConfigError(unknown("Hydra launcher", kind, ["basic", "submitit_local", "submitit_slurm"]))
-    from hydra_plugins.hydra_submitit_launcher.config import SlurmQueueConf
-
-    config.cluster.kind = "slurm"
-    defaults: Any = OmegaConf.to_container(OmegaConf.structured(SlurmQueueConf))
-    given: Any = OmegaConf.to_container(own.launcher)
-    named = {line.partition("=")[0].lstrip("+") for line in lines}
-    renamed = {"cpus_per_task": "cpus_per_node", "max_num_timeout": "max_requeues", "name": "job_name"}
-    renamed |= {"gpus_per_task": "gpus_per_node", "additional_parameters": "sbatch", "timeout_min": "time"}
-    for key, raw in given.items():
-        if key in ("submitit_folder", "stderr_to_stdout") or (
-            raw == defaults.get(key) and f"hydra.launcher.{key}" not in named
-        ):
-            continue
-        value, target = own.launcher[key], f"cluster.{renamed.get(key, key)}"
-        if key == "tasks_per_node":
-            if value != 1:
-                raise ConfigError("Each node runs one Ray, so hydra.launcher.tasks_per_node must be 1.")
-            continue
-        if key == "signal_delay_s":
-            target, value = "cluster.sbatch.signal", f"USR2@{value}"
-        elif key in ("comment", "exclude", "gres", "cpus_per_gpu", "mem_per_gpu", "mem_per_cpu"):
-            target = f"cluster.sbatch.{key}"
-        if value is not None and target not in named:  # our own key on the command line wins
-            OmegaConf.update(config, target, str(value) if key == "timeout_min" else value)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from toolshed._util.settings import parse_settings
 from toolshed.errors import ConfigError, ToolshedError, unknown
@@ -22,9 +24,30 @@ from .schema import CLUSTERS, Config, RecipeConfig, ServeConfig
 Settings = dict[str, Any]
 
 
-def checked(config: DictConfig, serving: bool) -> Settings:
-    """Resolve a config, check it against the schemas, and fill in their defaults."""
-    raw = cast(Settings, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+@contextlib.contextmanager
+def config_errors() -> Iterator[None]:
+    """Turn OmegaConf's errors into one line that names the key."""
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise ConfigError(f"{error.full_key} is not set. Add {error.full_key}=... to the command.") from error
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+
+
+def resolved(config: DictConfig, keys: Iterable[str]) -> Settings:
+    """These top-level keys as plain data. Their `${...}` may refer to any other."""
+    values = {key: config[key] for key in keys}
+    return {
+        key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+        if OmegaConf.is_config(value)
+        else value
+        for key, value in values.items()
+    }
+
+
+def checked(raw: Settings, serving: bool) -> Settings:
+    """Check resolved settings against the schemas, and fill in their defaults."""
     raw["tools"] = raw.get("tools") or {}
     for tool in raw["tools"] if raw.get("wording") else ():
         raw["tools"][tool] = _with_wording(raw["tools"][tool] or {}, raw["wording"])

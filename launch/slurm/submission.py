@@ -40,8 +40,8 @@ class Submission:
     folder: Path
 
     @classmethod
-    def under(cls, root: Path) -> Submission:
-        return cls(root / "slurm" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
+    def under(cls, root: Path, subfolder: str = "slurm") -> Submission:
+        return cls(root / subfolder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
 
     @classmethod
     def at(cls, folder: str) -> Submission:

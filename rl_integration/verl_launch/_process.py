@@ -15,7 +15,7 @@ from toolshed.errors import ConfigError, StartError
 from toolshed.model_server import guard
 from toolshed.records import redact_text
 from toolshed.runtime.cluster.slurm import without_amd_masks
-from toolshed.serving.http_client import TOKEN_VARIABLE
+from toolshed.serving.http_connection import TOKEN_VARIABLE
 from toolshed.tracing import TracingSettings
 
 

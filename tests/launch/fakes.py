@@ -78,6 +78,8 @@ class FakeSums(Pipeline):
         self.cards = cards
 
     def run(self, toolkit):
+        if self.cfg.pipeline.scale == -9:
+            os.kill(os.getpid(), 9)
         if self.cfg.pipeline.scale == 13:
             raise RuntimeError("13 is unlucky")
         return super().run(toolkit)
@@ -96,6 +98,7 @@ class FakeSums(Pipeline):
         attempt.record["output"] = value | {
             "scaled": value["square"] * self.cfg.pipeline.scale,
             "cards": list(self.cards),
+            "process": os.getpid(),
             "restart": int(os.environ.get("SLURM_RESTART_COUNT", 0)),
         }
 
