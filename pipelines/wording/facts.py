@@ -30,6 +30,10 @@ class Fact:
     high: float = inf
     shape: tuple[int | None, ...] = ()  # of a list; None is any length
     decimals: int | None = None  # to which the tool has rounded it
+    needs_words: bool = False  # without `before` or `after`, too many numbers would pass for it
+
+    def is_named_by(self, before: str, after: str) -> bool:
+        return bool(re.search(self.before, before) or re.match(self.after, after))
 
 
 def _whole(name: str, before: str = "(?!)", after: str = "(?!)", low: int = 0) -> Fact:
@@ -48,13 +52,13 @@ _POINTING = (
 )
 _MASK = (
     Fact("iou", "iou|score|confidence|quality", high=1),
-    _whole("pixel_count", "area", r"\W*pixels"),
+    Fact("pixel_count", "area", r"\W*pixels", whole=True, needs_words=True),
     *_SIZE,
 )
 _DEPTH = (
     *_SIZE,
     _whole("point_count", "points|cloud", r"\W*(3d )?points|x3", low=16),
-    Fact("focal_length_px", r"focal[^\d]*$", r"\W*(px|pixels)"),
+    Fact("focal_length_px", r"focal[^\d]*$", r"\W*(px|pixels)", needs_words=True),
     Fact("min", r"(min|near|from|range)"),
     Fact("max", r"(max|far|to)\w*\W*$"),
     Fact("mean", r"(mean|average)\D*$"),
@@ -65,7 +69,7 @@ _BOX = (
     Fact("obb_corners_3d", shape=(8, 3), decimals=3),
     Fact("obb_corners_2d", shape=(8, 2), decimals=3),
     Fact("extent", "extent|size|sides", shape=(3,), decimals=3),
-    Fact("centre", "cent", shape=(3,), decimals=3),
+    Fact("centre", "cent", shape=(3,), decimals=3, needs_words=True),
     Fact("volume", "volume"),
 )
 _GRASP_COUNTS = (
@@ -79,7 +83,7 @@ _GRASP = (
     _whole("survivors", after=r"\W*(collision|left|surviv)"),
     Fact("points", shape=(5, 2)),
 )
-_MOTION = (Fact("execution_time_s"),)
+_MOTION = (Fact("execution_time_s", "time|took", r" ?s(ec|\b)", needs_words=True),)
 
 #: The facts of each method of the built-in tools, in the order in which replies tend to give them.
 _FACTS: dict[str, tuple[Fact, ...]] = {

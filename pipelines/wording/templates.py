@@ -122,6 +122,7 @@ class _Search:
             if _mostly(map(str.__eq__, written, texts)):
                 return [Field(name, form)]
         facts = [fact for fact in self._facts if _mostly(_fits(fact, value) for value in values)]
+        facts = [fact for fact in facts if not fact.needs_words or fact.is_named_by(*self._around[slot])]
         exact = [fact for fact in facts if all(_as_the_tool_has_it(fact, v) == v for v in values if v)]
         fixed = texts[:1] if len(set(texts)) == 1 and len(texts) >= _MIN_TO_FIX else []
         if self._is_second_of_pair(slot) and set(texts) == {"3"}:  # a cloud is N x 3
@@ -169,7 +170,7 @@ class _Search:
             if isinstance(choice, Field) and choice.fact
         ]
         for fact, before, after in facts:
-            score += 0.5 + 3 * bool(re.search(fact.before, before) or re.match(fact.after, after))
+            score += 0.5 + 3 * fact.is_named_by(before, after)
         order = [self._facts.index(fact) for fact, _, _ in facts]
         score += 0.1 * sum(a < b for a, b in itertools.pairwise(order))
         if columns.keys() >= _SIDES:  # most pictures are wider than they are high

@@ -106,7 +106,7 @@ def facts(function, key, rng):
     return arguments, found
 
 
-def exchanges(wording, seed, each=12):
+def exchanges(wording, seed, each=50):
     """(function, arguments, reply) for every template."""
     from toolshed.sdk.templates import fill
 

@@ -29,7 +29,7 @@ def rows_of(wording, seed=0):
     return [invented.sharegpt(*each) for each in invented.exchanges(wording, seed)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("wording", [invented.FIRST, invented.SECOND], ids=["first", "second"])
 def test_each_number_gets_the_fact_that_wrote_it(tmp_path, wording, seed):
     assert learn(tmp_path, rows_of(wording, seed))["replies"] == wording
@@ -77,7 +77,7 @@ def test_the_share_counts_what_cannot_be_reproduced(tmp_path, capsys):
     (tmp_path / "other.json").write_text(json.dumps([invented.sharegpt(*each) for each in odd]))
     learn(tmp_path, rows_of(invented.FIRST), "--check", tmp_path / "other.json")
     said = capsys.readouterr().out
-    assert "144 of 144 replies of the set (100.0%)" in said and "1 of 4 replies" in said
+    assert "600 of 600 replies of the set (100.0%)" in said and "1 of 4 replies" in said
     assert re.search(r"0 of 1 +mine.count  not: '7 things'", said)
 
 
