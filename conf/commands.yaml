@@ -10,6 +10,9 @@ compare: {main: "toolshed.pipelines.evaluate.compare:main", help: Paired differe
 make-benchmark: {main: "toolshed.pipelines.evaluate.make_benchmark:main", help: Write the generated benchmark as Parquet}
 make-rl-data: {main: "toolshed.pipelines.dirl.make_rl_data:main", help: Write your questions as a Parquet file for RL}
 learn-wording: {main: "toolshed.pipelines.wording.command:main", help: Learn the words that a checkpoint was trained on}
+questions: {main: "toolshed.pipelines.questions.command:main", help: Turn an annotation run into questions}
+export-sft: {main: "toolshed.pipelines.dirl.export_sft:main", help: Write a run's good trajectories as an SFT set}
+replay: {main: "toolshed.pipelines.debug.command:main", help: "Run a record's tool calls again, in this process"}
 merge: {main: "toolshed.pipelines.merge:main", help: Join a run's shards}
 upload: {main: "toolshed.pipelines.upload:main", help: Send a finished run to Weave or W&B}
 serve: {config: serve, help: "Keep a named tool server up, here or as a Slurm job"}

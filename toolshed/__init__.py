@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from toolshed.errors import ToolshedError as ToolshedError
     from toolshed.runtime.client import ToolkitClient as ToolkitClient
     from toolshed.runtime.episode.episode import Episode as Episode
+    from toolshed.runtime.local import LocalToolkit as LocalToolkit
     from toolshed.runtime.tool_sets import load_tool_configs as load_tool_configs
     from toolshed.runtime.toolkit import get_toolkit as get_toolkit
     from toolshed.runtime.toolkit import shutdown_toolkit as shutdown_toolkit
@@ -35,6 +36,7 @@ _HOMES = {
     "CodeExecutor": "code_executor",
     "ConfigError": "errors",
     "Episode": "runtime.episode.episode",
+    "LocalToolkit": "runtime.local",
     "ToolFault": "errors",
     "ToolResult": "tool_result",
     "ToolkitClient": "runtime.client",

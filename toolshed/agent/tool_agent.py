@@ -132,7 +132,9 @@ class ToolAgent(OriginalAgentMethods):
         session = ConversationSession(
             session_id,
             initial_images,
-            lambda: Episode(self.toolkit, context=context, enable_variables=self.enable_variables),
+            lambda: Episode(
+                self.toolkit, context=context, enable_variables=self.enable_variables, restart_sessions=True
+            ),
         )
         self.clear_session(session_id)
         self.sessions[session_id] = session
