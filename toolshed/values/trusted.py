@@ -62,10 +62,13 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, np.generic):
             return _scalar, (np.asarray(value),)
         if isinstance(value, Image.Image):
-            with _decoding:  # `Image.open` decodes on first use, and not safely from several threads
-                value.load()
+            # `Image.open` decodes on first use, and not safely from several threads. And `tobytes` holds
+            # the GIL, so threads that ran it side by side would only starve the event loops.
+            if (pixels := vars(value).get("undecoded")) is None:  # see `lazy_images`
+                with _decoding:
+                    pixels = value.tobytes()
             palette = value.palette and (value.palette.mode, value.getpalette(None))
-            return _image, (value.mode, value.size, _apart_if_large(value.tobytes()), palette, value.info)
+            return _image, (value.mode, value.size, _apart_if_large(pixels), palette, value.info)
         if type(value).__name__ == "Tensor" and self.hashing:  # its pickle names its place in memory
             return _array, (str(value.dtype), value.detach().cpu().double().numpy())
         if isinstance(value, Encoded):
