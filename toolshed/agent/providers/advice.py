@@ -89,9 +89,7 @@ def checked_url(url: str, provider: str) -> str:
     if parts is None or not parts.hostname or not url.isprintable() or " " in parts.netloc:
         raise ConfigError(f"{where} names no valid host. Give an address {example}.")
     try:
-        has_valid_port = parts.port != 0
+        _ = parts.port  # 0 passes: a server that the run will start has no port yet
     except ValueError:
-        has_valid_port = False
-    if not has_valid_port:
-        raise ConfigError(f"{where} has a bad port. A port is a number from 1 to 65535, {example}.")
+        raise ConfigError(f"{where} has a bad port. A port is a number up to 65535, {example}.") from None
     return url

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import inspect
 import json
 import os
@@ -198,7 +197,7 @@ class ApiProvider(Provider):
                     raise RequestRejected("It answered whole, and not with a stream.")
                 plain = (event.to_dict(warnings=False) async for event in events)
                 try:
-                    return await self.join(plain, functools.partial(loop.call_soon_threadsafe, deliver))
+                    return await self.join(plain, lambda *piece: loop.call_soon_threadsafe(deliver, *piece))
                 except (LookupError, TypeError, AttributeError) as error:
                     raise BrokenStream(f"the stream holds an event of another API ({error!r})") from error
 
