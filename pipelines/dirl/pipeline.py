@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -12,14 +13,15 @@ from typing import TYPE_CHECKING, Any, cast
 from omegaconf import DictConfig, OmegaConf
 
 from toolshed._util.files import write_json
+from toolshed._util.host.needs import Needs
 from toolshed._util.settings import parse_settings
 from toolshed.agent import Limits
 from toolshed.errors import ConfigError, unknown
-from toolshed.model_server import ServedProvider
 from toolshed.run_settings import deciding_settings, tool_settings
 from toolshed.tracing import TracingSettings
 
-from .checks import Checks
+from .checks import Checks, Named
+from .needs import gpus_of, needs_of, verify_teacher
 from .recipe import Node, Recipe
 from .stages import Stages
 from .steps import Ledger, Result, Step
@@ -55,14 +57,24 @@ class Dirl:
         self._stages = Stages(config, self._recipe, self._out)
 
     def check(self) -> None:
-        TracingSettings.parse(self._config.get("tracing"))
-        Limits.parse(self._recipe.limits)
-        if not self._config["tools"]:
-            raise ConfigError("The recipe needs tools. Choose them with tools=NAME.")
-        if (self._out / "run.json").exists():
-            raise ConfigError(f"{self._out} is another command's run folder. Give another out=DIR.")
-        for step in self._left():
-            step.check()
+        for check in self.checks().values():
+            check()
+
+    def checks(self) -> Named:
+        """The parts of `check`, which the launcher runs apart so as to list every problem."""
+        checks: Named = {
+            "tracing": lambda: TracingSettings.parse(self._config.get("tracing")),
+            "recipe.limits": lambda: Limits.parse(self._recipe.limits),
+            "stages": self._check_stages,
+        }
+        for step in self._likely_left():
+            checks |= step.checks
+        return checks
+
+    def needs(self) -> Needs:
+        """What the steps that are left will use."""
+        keys = {key for step in self._likely_left() for key in step.checks}
+        return needs_of(keys, self._config, self._recipe, self._stages.trainer_nodes)
 
     def stages_left(self) -> list[str]:
         return list(dict.fromkeys(step.stage for step in self._left()))
@@ -70,18 +82,34 @@ class Dirl:
     def settings_for(self, stages: Sequence[str]) -> dict[str, Any]:
         """The settings that run just these stages, with only the tools and nodes that they use."""
         tools, cluster = self._config["tools"], self._config["cluster"]
-        using = set(stages) - ({"sft"} if "teacher" in self._recipe.sft.shares else set())
+        using = self._using_tools(stages)
         builds_model = isinstance(self._recipe.model, dict) and {"pointing", "sft"} & set(stages)
         if not builds_model:  # the function that builds a base model may call any tool
             tools = self._pointing_tools() if using == {"pointing"} else tools if using else {}
         if cluster["kind"] == "slurm" and not tools:
-            cluster = cluster | {"nodes": 1, "trainer_nodes": 0, "gpus_per_node": None, "cpus_per_node": None}
+            # The stage gets the share of a node's processors and memory that goes with its cards.
+            share = min(1, max(1, self._gpus(stages)) / (cluster["gpus_per_node"] or 1))
+            sized = {
+                key: cluster[key] and math.ceil(cluster[key] * share) for key in ("cpus_per_node", "mem_gb")
+            }
+            cluster = cluster | {"nodes": 1, "trainer_nodes": 0, "gpus_per_node": None} | sized
         elif cluster["kind"] == "slurm" and not self._gpus(stages):
             cluster = cluster | {
                 "nodes": max(1, cluster["nodes"] - cluster["trainer_nodes"]),
                 "trainer_nodes": 0,
             }
+        elif cluster["kind"] == "slurm" and cluster["trainer_nodes"]:
+            used = max(map(self._stages.trainer_nodes, stages), default=1)
+            cluster = cluster | {
+                "nodes": cluster["nodes"] - cluster["trainer_nodes"] + used,
+                "trainer_nodes": used,
+            }
         return {"stages": list(stages), "tools": tools, "cluster": cluster}
+
+    def describe_plan(self) -> str:
+        training = [step.name for step in self._left() if step.name in ("pointing", "rl")]
+        commands = {name: self._stages.describe_grpo(name) for name in training}
+        return "\n".join(f"The trainer of {name} runs:\n{text}" for name, text in commands.items() if text)
 
     def extra_gpus(self) -> int:
         return self._gpus(self._chosen)
@@ -92,7 +120,10 @@ class Dirl:
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         self._stages.toolkit = toolkit
         incomplete = []
-        for step in self._left():
+        steps = self._left()
+        if any("policy" in step.checks for step in steps[1:]):  # a retired model must not show only then
+            verify_teacher(self._config["policy"])
+        for step in steps:
             print(f"dirl: {step.name}", file=sys.stderr, flush=True)
             started = time.monotonic()
             if self._ledger.run(step).get("incomplete"):
@@ -123,6 +154,20 @@ class Dirl:
         write_json(self._out / "summary.json", summary)
         return summary
 
+    def _check_stages(self) -> None:
+        if not self._config["tools"] and self._using_tools(self._chosen):
+            raise ConfigError("The recipe needs tools. Choose them with tools=NAME.")
+        if (self._out / "run.json").exists():
+            raise ConfigError(f"{self._out} is another command's run folder. Give another out=DIR.")
+        self._left()
+
+    def _likely_left(self) -> list[Step]:
+        """Every chosen step, if the folders do not fit the settings. `_check_stages` reports that."""
+        try:
+            return self._left()
+        except ConfigError:
+            return [step for step in self._steps() if step.stage in self._chosen]
+
     def _left(self) -> list[Step]:
         return self._ledger.left([step for step in self._steps() if step.stage in self._chosen])
 
@@ -139,14 +184,14 @@ class Dirl:
                 "pointing",
                 work.train_pointing,
                 self._settings(*asked, "recipe.model", "recipe.pointing.trainer") | pointing_tools,
-                check.pointing,
+                check.pointing(),
                 adjustable=("recipe.pointing.trainer.",),
                 trains=True,
             )
             stops: tuple[str, ...] = ("recipe.keep", "recipe.pointing.traces")
             settings = self._settings(*asked, *stops, "recipe.student", "recipe.pointing.temperature")
             yield Step(
-                "pointing/traces", work.collect_pointing, settings, check.student, ("pointing",), stops
+                "pointing/traces", work.collect_pointing, settings, check.student(), ("pointing",), stops
             )
         if "teacher" in wanted:
             stops = (
@@ -154,7 +199,7 @@ class Dirl:
                 *(f"recipe.teacher.{key}" for key in ("traces", "max_tokens", "max_dollars", "price")),
             )
             settings = self._settings(*_PROMPT, "policy", "recipe.teacher", "recipe.keep") | tools
-            yield Step("teacher/traces", work.collect_teacher, settings, check.teacher, (), stops)
+            yield Step("teacher/traces", work.collect_teacher, settings, check.teacher(), (), stops)
         counts = (f"recipe.{name}.traces" for name in recipe.sft.shares)
         yield Step(
             "sft",
@@ -162,7 +207,7 @@ class Dirl:
             self._settings(
                 "recipe.seed", "recipe.system_prompt", "recipe.model", "recipe.sft", "recipe.keep", *counts
             ),
-            check.sft,
+            check.sft(),
             tuple(f"{name}/traces" for name in recipe.sft.shares),
             adjustable=("recipe.sft.trainer.",),
             trains=True,
@@ -171,7 +216,7 @@ class Dirl:
             "rl",
             work.train_rl,
             self._settings(*_PROMPT, "recipe.rl") | tools,
-            check.rl,
+            check.rl(),
             () if recipe.rl.model else ("sft",),
             adjustable=("recipe.rl.trainer.",),
             trains=True,
@@ -188,7 +233,7 @@ class Dirl:
                 f"eval/{name}",
                 work.evaluate,
                 settings,
-                functools.partial(check.evaluation, name),
+                check.evaluation(name),
                 (name,) * trained,
             )
 
@@ -203,6 +248,10 @@ class Dirl:
     def _deciding(self) -> dict[str, Any]:
         return deciding_settings(self._config, self)
 
+    def _using_tools(self, stages: Sequence[str]) -> set[str]:
+        """SFT takes the tools' schemas from the teacher's traces, if it has those."""
+        return set(stages) - ({"sft"} if "teacher" in self._recipe.sft.shares else set())
+
     def _pointing_tools(self) -> Node:
         """A tool may go by another name than its key, and then there is no telling which is meant."""
         tools: Node = self._config["tools"]
@@ -213,16 +262,12 @@ class Dirl:
 
     def _gpus(self, stages: Sequence[str]) -> int:
         recipe = self._recipe
-        student, teacher = _served_gpus(recipe.student), _served_gpus(self._config["policy"])
+        on_slurm = self._config["cluster"]["kind"] == "slurm"
+        student = gpus_of(recipe.student | {"model": "student"}, on_slurm)
+        teacher = gpus_of(self._config["policy"], on_slurm)
         wanted = {"pointing": max(recipe.pointing.gpus, student), "teacher": teacher}
         wanted |= {"sft": recipe.sft.gpus, "rl": recipe.rl.gpus}
         wanted["eval"] = max(
             (teacher if name == "teacher" else student for name in recipe.evaluate), default=0
         )
         return max((wanted[stage] for stage in stages), default=0)
-
-
-def _served_gpus(policy: Node | None) -> int:
-    if not policy or not str(policy.get("_target_")).endswith(ServedProvider.__name__):
-        return 0
-    return int(policy.get("gpus", 1))

@@ -97,6 +97,35 @@ class Stages:
         result["reward"] = round(sum(rewards) / len(rewards), 6) if rewards else None
         return result if summary["complete"] else result | {"incomplete": True}
 
+    def trainer_nodes(self, name: str) -> int:
+        """How many nodes a stage trains on: all of the job's for trainers, if its trainer can use several."""
+        reserved, stage = self._config["cluster"].get("trainer_nodes", 0), getattr(self._recipe, name, None)
+        if reserved < 2 or name not in ("pointing", "rl") or not stage or not stage.gpus:
+            return 1
+        return reserved if Target(stage.trainer, f"recipe.{name}.trainer").declares("trainer_nodes") else 1
+
+    def describe_grpo(self, name: str) -> str:
+        """What the trainer of `pointing` or `rl` would run. Capitals stand for a model not yet made."""
+        recipe, folder = self._recipe, self._out / name
+        if name == "rl":
+            model = recipe.rl.model or (
+                self._checkpoint("sft") if self._ledger.result("sft") else "MODEL_OF_SFT"
+            )
+        else:
+            model = self._base_model() if isinstance(recipe.model, str) else "BASE_MODEL"
+        stage: Trained = getattr(recipe, name)
+        return Target(stage.trainer, f"recipe.{name}.trainer").describe(
+            model=model,
+            data=folder / "data/train.parquet",
+            limits=dataclasses.asdict(Limits.parse(recipe.limits)),
+            **self._for_any_trainer(folder, stage),
+        )
+
+    def _for_any_trainer(self, folder: Path, stage: Trained) -> Node:
+        given = {"out": folder / "train", "seed": self._recipe.seed, "tracing": self._tracing(folder)}
+        nodes = self.trainer_nodes(folder.name)
+        return given | {"gpus": stage.gpus} | ({"trainer_nodes": nodes} if nodes > 1 else {})
+
     def _grpo(
         self, folder: Path, model: str, stage: Trained, data: Node, functions: list[str] | None
     ) -> Result:
@@ -119,12 +148,7 @@ class Stages:
     def _train(self, folder: Path, stage: Trained, schemas: list[Schema], **standard: Any) -> Result:
         where, out = f"recipe.{folder.name}.trainer", folder / "train"
         out.mkdir(exist_ok=True)
-        standard |= {
-            "out": out,
-            "seed": self._recipe.seed,
-            "tracing": self._tracing(folder),
-            "gpus": stage.gpus,
-        }
+        standard |= self._for_any_trainer(folder, stage)
         with self._on_cards(stage.gpus):
             returned = Target(stage.trainer, where)(**standard)
         if not isinstance(returned, str | Path) or not Path(returned).is_dir():

@@ -32,7 +32,7 @@ class Step:
     name: str  # its folder, which starts with its stage
     work: Callable[[Path], Result]
     settings: dict[str, Any]  # those that decide what it makes, by dotted key
-    check: Callable[[], object]
+    checks: Mapping[str, Callable[[], object]]  # of what it will use, by the settings' keys
     needs: tuple[str, ...] = ()
     #: Patterns of the settings that may change once it has begun. It then goes on from where it is.
     adjustable: tuple[str, ...] = ()

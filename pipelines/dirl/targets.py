@@ -36,8 +36,11 @@ class Target:
             key: _partial(value, f"{where}.{key}") for key, value in node.items() if key != "_target_"
         }
 
-    def check(self, standard: Collection[str]) -> None:
-        """Refuse unknown and missing keys. A `check_NAME` beside the function may refuse more."""
+    def check(self, standard: Collection[str], **known: Any) -> None:
+        """Refuse unknown and missing keys. A `check_NAME` beside the function may refuse more.
+
+        That function gets the node's keys, and those of the `known` standard arguments that it names.
+        """
         valid = [
             name for name, p in self._parameters.items() if p.kind != p.VAR_KEYWORD and name not in standard
         ]
@@ -47,15 +50,28 @@ class Target:
         for name in valid:
             if name not in self._own and self._parameters[name].default is inspect.Parameter.empty:
                 raise ConfigError(f"{self._where}.{name} is not set. Add +{self._where}.{name}=...")
-        module = sys.modules.get(self._function.__module__)
-        if own_check := getattr(module, f"check_{self._function.__name__}", None):
-            own_check(**self._own)
+        if own_check := self._beside("check"):
+            named = inspect.signature(own_check).parameters
+            own_check(**{key: value for key, value in known.items() if key in named}, **self._own)
+
+    def describe(self, **standard: Any) -> str:
+        """What a `describe_NAME` beside the function says that it would do, for a dry run."""
+        describe = self._beside("describe")
+        return str(describe(**self._declared(standard), **self._own)) if describe else ""
+
+    def declares(self, name: str) -> bool:
+        return name in self._parameters
 
     def __call__(self, **standard: Any) -> Any:
-        declared = {
-            key: value for key, value in standard.items() if self._takes_all or key in self._parameters
-        }
-        return self._function(**declared, **self._own)
+        return self._function(**self._declared(standard), **self._own)
+
+    def _declared(self, standard: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in standard.items() if self._takes_all or self.declares(key)}
+
+    def _beside(self, prefix: str) -> Callable[..., Any] | None:
+        return getattr(
+            sys.modules.get(self._function.__module__), f"{prefix}_{self._function.__name__}", None
+        )
 
     def build(self, inputs: Path, name: str, **standard: Any) -> Path:
         """The folder that a builder fills. It is named after the settings, and built once."""

@@ -76,11 +76,15 @@ def test_verl_accepts_the_overrides_and_the_data(stage_4):
     verl, probe = (
         shlex.quote(str(p)) for p in (python_of("verl"), Path(__file__).with_name("verl_probe.py"))
     )
-    assert "Uninstall trl there" in stage_4(python_of("verl")).err  # it sees the test environment's
+    lacking = stage_4(python_of("verl")).err
+    assert "cannot import vllm, flash_attn." in lacking
+    assert "Uninstall trl there" in lacking  # it sees the test environment's
     Path("no-trl").mkdir()
     Path("no-trl/sitecustomize.py").write_text("import sys; sys.modules['trl'] = None")
     hide = f"export PYTHONPATH={shlex.quote(str(Path('no-trl').absolute()))}"
-    python = program("probing", f'{hide}\n[ "$1" = -m ] && exec {verl} {probe} "$@"\nexec {verl} "$@"')
+    Path("for-the-check/vllm").mkdir(parents=True)  # it looks for the module, and the probe needs none
+    check = f'PYTHONPATH=$PYTHONPATH:for-the-check exec {verl} "$@"'
+    python = program("probing", f'{hide}\n[ "$1" = -m ] && exec {verl} {probe} "$@"\n{check}')
 
     wrong = stage_4(python, "+recipe.rl.trainer.settings.data.batch=1")
     assert wrong.code == 2 and "Could not override 'data.batch'" in wrong.err
