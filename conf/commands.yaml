@@ -23,3 +23,4 @@ mcp: {main: "toolshed.launch.commands.mcp:main", help: Offer the tools over the 
 download: {main: "toolshed.launch.commands.download:main", help: Fetch a tool set's models for nodes that are offline}
 env: {main: "toolshed.launch.commands.env:main", help: Create a tool's own environment}
 doctor: {main: "toolshed.launch.commands.doctor:main", help: Check this machine and say what to mend}
+preflight: {main: "toolshed.launch.commands.preflight:main", help: "Prove all that a job will need, and list every problem"}
