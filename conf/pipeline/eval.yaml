@@ -2,6 +2,7 @@ _target_: toolshed.pipelines.evaluate.Eval
 repeats: 1 # samples a question; more than one gives pass@k
 seed: 0 # from which each sample's own seed comes
 system_prompt: null # null keeps the checkpoint's own, else each row's; '' sends none
+interface: null # code has the model write one cell of Python a turn; null keeps the checkpoint's, else calls
 functions: null # those that the model is offered, such as [roborefer.detect_one]; null is all
 check_schemas: true # refuse tools whose schemas differ from those that a checkpoint was trained with
 checkpoint_prompt: null # false ignores the prompt in a checkpoint's toolshed.json

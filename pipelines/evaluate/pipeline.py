@@ -9,7 +9,7 @@ import logging
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pydantic
 from omegaconf import DictConfig
@@ -20,7 +20,7 @@ from toolshed._util.settings import parse_settings
 from toolshed.agent import Checkpoint, Limits, Message, PromptSpec, Provider, Rollout, provider_from_config
 from toolshed.datasets import Dataset, Picture, Question
 from toolshed.errors import ConfigError, require, unknown
-from toolshed.grading import Grader, record_input
+from toolshed.grading import Grader, episode_context, record_input
 from toolshed.model_server import ServedProvider
 from toolshed.records import Blobs, Record, RunFolder
 from toolshed.records.ids import choose_ids
@@ -55,6 +55,7 @@ class EvalSettings(RunnerSettings, strict=False, extra="forbid", coerce_numbers_
     repeats: int = pydantic.Field(1, ge=1, strict=True)
     seed: int = pydantic.Field(0, ge=0, strict=True)
     system_prompt: str | None = None
+    interface: Literal["calls", "code"] | None = None
     functions: list[str] | None = None
     check_schemas: Operational[bool] = True
     checkpoint_prompt: bool | None = None
@@ -107,7 +108,10 @@ class Eval(Pipeline[Sample]):
         # The config holds every limit, so one that has its default counts as not given.
         changed = {key: value for key, value in vars(self._limits).items() if value != getattr(Limits, key)}
         prompt = (trained or PromptSpec().changed(tools_prompt=self._wording.tools_prompt)).changed(
-            stop=given.stop, hide_tool_images=given.hide_tool_images or None, limits=changed
+            interface=given.interface,
+            stop=given.stop,
+            hide_tool_images=given.hide_tool_images or None,
+            limits=changed,
         )
         # A checkpoint's system text speaks of its tools, so a run without tools does not use it.
         if given.system_prompt is not None or not self._schemas:
@@ -162,6 +166,7 @@ class Eval(Pipeline[Sample]):
             self._schemas = self._recordings.schemas
         if self._schemas and self._checkpoint and self._options.check_schemas:
             self._checkpoint.check_tools(self._provider.model, self._schemas, toolkit, _OTHER_TOOLS)
+        self._prompt.check_tools_suffice(self._schemas)
         return super().run(toolkit)
 
     def describe(self) -> dict[str, Any]:
@@ -240,7 +245,8 @@ class Eval(Pipeline[Sample]):
             max_image_pixels=self._prompt.limits.max_image_pixels,
         )
         episode: Episode | Replay
-        episode = live = attempt.episode(images=images, allowed=self._options.functions)
+        context = episode_context(question.extra)
+        episode = live = attempt.episode(images=images, allowed=self._options.functions, context=context)
         await self.prepare_episode(sample, live)
         if self._recordings is not None:
             replayed = fingerprint, sample.repeat, images, live if attempt.toolkit is not None else None
@@ -252,6 +258,8 @@ class Eval(Pipeline[Sample]):
         seed = int(hash_bytes(f"{self._options.seed} {sample.id!a}".encode()), 16) % 2**31
         trajectory = await rollout.run(self._provider, seed=seed)
         attempt.record.update(trajectory.to_record(episode.images))
+        if sessions := await episode.aclose_sessions():
+            attempt.record["sessions"] = sessions
         await self._grader.grade(attempt.record, also_published=True)
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:

@@ -56,6 +56,8 @@ class Recordings:
             for offset in self._offsets.get(fingerprint, ()):
                 file.seek(offset)
                 records.append(json.loads(file.readline()))
+        # A session's replies depend on all of its earlier calls, so an episode with one runs live.
+        records = [record for record in records if not record.get("sessions")]
         records.sort(key=lambda record: (record["input"]["repeat"] != repeat, record["id"]))
         return Replay(self, records, images, live)
 
@@ -116,6 +118,9 @@ class Replay:
     @property
     def had_side_effects(self) -> bool:
         return self._live is not None and self._live.had_side_effects
+
+    async def aclose_sessions(self) -> dict[str, Any]:
+        return {} if self._live is None else await self._live.aclose_sessions()
 
     def close(self) -> None:
         """Nothing to free: the live episode belongs to the runner."""

@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 from PIL.Image import Image
 
+from toolshed.agent.cells import answer_in
 from toolshed.agent.messages import Message, Usage
 from toolshed.agent.pictures import same_picture
 from toolshed.agent.stored import store_message
 from toolshed.tool_result import CallInfo
 
 StopReason = Literal[
-    "answered",  # a turn made no call
+    "answered",  # a turn made no call, or its cell called final_answer
     "done",  # the caller's `until` said so
     "max_turns",
     "max_tokens",  # a turn was cut off
@@ -48,8 +49,10 @@ class Trajectory:
 
     @property
     def response(self) -> str:
-        """The text of the last turn, without its calls."""
+        """The text of the last turn, without its calls; or the answer that its cell gave."""
         turns = self.turns
+        if self.stop_reason == "answered" and self.messages[-1].role == "tool":
+            return answer_in(self.messages[-1].text) or ""
         return turns[-1].text if turns else ""
 
     @property

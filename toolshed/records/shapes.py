@@ -86,6 +86,7 @@ class Record(TypedDict):
     calls: list[Call]
     error: NotRequired[str]  # the cause, unless the status is `ok`
     traceback: NotRequired[str]  # of the exception behind `error`, if the pipeline or a scorer raised it
+    sessions: NotRequired[dict[str, Any]]  # for each tool whose session was used, what closing it returned
     had_side_effects: NotRequired[bool]
     scores: NotRequired[dict[str, Any]]  # only ever with the status `ok`
     step: NotRequired[int]  # of a trainer's rollout: its training step,
