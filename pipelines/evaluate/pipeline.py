@@ -8,7 +8,6 @@ import functools
 import logging
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pydantic
@@ -283,7 +282,6 @@ def offered_schemas(toolkit: ToolkitClient, functions: Collection[str] | None) -
 def _load(picture: Picture, blobs: Blobs) -> Image.Image:
     """A JPEG is kept as it came: as a PNG it would take ten times the room."""
     image = picture.load()
-    data = picture.source.read_bytes() if isinstance(picture.source, Path) else picture.source
-    if data.startswith(b"\xff\xd8"):
+    if data := picture.jpeg():
         blobs.put(image, jpeg=data)
     return image

@@ -21,11 +21,12 @@ from toolshed.prompts import SYSTEM_PROMPT
 from toolshed.scoring import TASKS
 from toolshed.scoring.settings import JUDGE
 
-from .cells import IMAGE_MARK
+from .cells import IMAGE_MARK, VIDEO_MARK
 from .pictures import Picture
 from .questions import Question
 from .sharegpt import image_file
 from .tables import column_name
+from .views.videos import VideoFrame, split_at_videos, video_cells
 
 _ROWS_PER_GROUP = 64
 
@@ -34,13 +35,15 @@ def write_rl_table(questions: Iterable[Question], path: Path, system_prompt: str
     """Write the questions with their images and measured depth inside, and return their number.
 
     `system_prompt` replaces each row's own. Every image is decoded, so that none fails during training.
+    A video stays a file, which the table names by its absolute path.
     """
     arrow, parquet = require("pyarrow", "eval"), require("pyarrow.parquet", "eval")
     questions = list(questions) if isinstance(questions, Iterator) else questions  # they are read twice
-    extras, benchmarks = [], set()
+    extras, benchmarks, has_videos = [], set(), False
     for index, question in enumerate(questions):
         extras.append(_extra_info(question, index))
         benchmarks.add(question.benchmark)
+        has_videos |= any(isinstance(picture, VideoFrame) for picture in question.pictures)
     if any(not isinstance(extra["options"], str) for extra in extras):
         # The table has `options` of its own. Scorers then read the options from the question.
         extras = [
@@ -48,8 +51,11 @@ def write_rl_table(questions: Iterable[Question], path: Path, system_prompt: str
             for extra, one in zip(extras, questions, strict=True)
         ]
     schema = _schema(arrow, extras)
+    if has_videos:
+        video = arrow.struct({"video": arrow.string(), "nframes": arrow.int64()})
+        schema = schema.append(arrow.field("videos", arrow.list_(video)))
     rows = (
-        _row(question, extra, system_prompt, len(benchmarks) > 1)
+        _row(question, extra, system_prompt, len(benchmarks) > 1, path.with_suffix(".videos"))
         for question, extra in zip(questions, extras, strict=True)
     )
     try:
@@ -68,7 +74,9 @@ def _extra_info(question: Question, index: int) -> dict[str, Any]:
     defaults = {
         "index": index,
         "id": question.id,
-        "question": question.text.replace(IMAGE_MARK, "").strip(),
+        "question": "".join(split_at_videos(question.text, question.pictures))
+        .replace(IMAGE_MARK, "")
+        .strip(),
         "options": json.dumps(dict(question.options), ensure_ascii=False) if question.options else "",
     }
     word = str(question.extra.get("task") or "")  # a user's scorer may read it
@@ -112,16 +120,20 @@ def _schema(arrow: Any, extras: list[dict[str, Any]]) -> Any:
 
 
 def _row(
-    question: Question, extra: dict[str, Any], system_prompt: str | None, is_mixed: bool
+    question: Question, extra: dict[str, Any], system_prompt: str | None, is_mixed: bool, video_folder: Path
 ) -> dict[str, Any]:
     system = system_prompt or question.system or SYSTEM_PROMPT
-    pieces = question.text.split(IMAGE_MARK)
-    if len(pieces) == 1:
-        pieces = [*[""] * len(question.pictures), *pieces]
-    prompt = {"system": marked_text([system]), "user": IMAGE_MARK.join(marked_text([p]) for p in pieces)}
+    stills = [picture for picture in question.pictures if not isinstance(picture, VideoFrame)]
+    text = question.text if IMAGE_MARK in question.text else IMAGE_MARK * len(stills) + question.text
+    user = VIDEO_MARK.join(
+        IMAGE_MARK.join(marked_text([words]) for words in piece.split(IMAGE_MARK))
+        for piece in split_at_videos(text, question.pictures)
+    )
+    prompt = {"system": marked_text([system]), "user": user}
     try:
-        images = [{"bytes": image_file(load_image(one.source), one.source)} for one in question.pictures]
-        depth = [_depth(picture) for picture in question.pictures]
+        images = [{"bytes": image_file(load_image(one.source), one.source)} for one in stills]
+        depth = [_depth(picture) for picture in stills]
+        videos = {"videos": cells} if (cells := video_cells(question.pictures, video_folder)) else {}
     except InputError as error:
         raise InputError(f"{question.id}: {error}") from None
     source, truth = valid_text(question.data_source or question.benchmark), valid_text(question.truth)
@@ -134,7 +146,10 @@ def _row(
         "reward_model": {"style": "rule", "ground_truth": truth},
         "extra_info": extra,
         # OpenRLHF hands its agent one column besides the prompt and the images.
-        "label_json": to_json(plain(extra | {"ground_truth": truth, "data_source": source})).decode(),
+        "label_json": to_json(
+            plain(extra | {"ground_truth": truth, "data_source": source} | videos)
+        ).decode(),
+        **videos,
     }
 
 
