@@ -1,26 +1,32 @@
 """A server's gateway, in front of a toolkit on the shared cluster."""
 
+import asyncio
 import contextlib
 import gc
 import os
 import socket
+import threading
 
 import numpy as np
 import psutil
 import pytest
 
+from tests.runtime.fake_sessions import with_sessions
 from tests.slurm.bed import wait_for
 from toolshed import get_toolkit
+from toolshed._util.event_loop import background_loop, run_blocking
 from toolshed._util.files import write_json
 from toolshed.errors import StartError
 from toolshed.launch.commands.manage import status
 from toolshed.launch.export_schemas import main as export_schemas
+from toolshed.runtime import discovery
 from toolshed.runtime.cluster.addresses import has_node_of, token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
 from toolshed.runtime.config import NAMESPACE, SERVER_VERSION
+from toolshed.runtime.discovery import Attachment
 from toolshed.runtime.registry import look_up
-from toolshed.runtime.transport import gateway
-from toolshed.runtime.transport import gateway_client as connection
+from toolshed.runtime.transport import gateway, gateway_uploads
+from toolshed.runtime.transport.payloads import pack
 
 TOOLS = {"squarer": {"import_path": "tests.launch.fakes:FakeSquarer", "timeout": 300}}
 COUNT = 200_000
@@ -30,6 +36,11 @@ TOTAL = sum(n * n for n in range(COUNT))
 @pytest.fixture(scope="module")
 def toolkit(start_tools):
     return start_tools(TOOLS)
+
+
+@pytest.fixture(scope="module")
+def walking(start_tools):
+    return start_tools({"walk": with_sessions()})
 
 
 class Served:
@@ -69,7 +80,7 @@ def served(toolkit, tmp_path, monkeypatch):
 def traffic(monkeypatch):
     """The large buffers that cross the gateway."""
     crossed = []
-    for name in ("put", "get"):
+    for name in ("put", "begin_upload", "get"):
         original = getattr(gateway._Session, name)
         monkeypatch.setattr(
             gateway._Session,
@@ -88,11 +99,11 @@ def test_a_large_value_crosses_only_when_it_must_and_only_once(served, traffic):
     ones = np.ones(COUNT, int)
     first, second = far.squarer.total(ones), far.squarer.total(ones)
     assert (first.value["total"], second.info.source) == (COUNT, "cache")
-    assert traffic == ["get", "put"]
+    assert traffic == ["get", "begin_upload"]
 
 
 def test_what_a_client_drops_is_freed(served, monkeypatch):
-    monkeypatch.setattr(connection, "UPLOADS_KEPT_BYTES", 1)
+    monkeypatch.setattr(gateway_uploads, "KEPT_S", 0.5)
     far = get_toolkit("far")
     results = [far.squarer.squares(COUNT + n) for n in range(1, 4)]
     assert [far.squarer.total(np.full(COUNT, n)).value["total"] for n in (2, 3)] == [2 * COUNT, 3 * COUNT]
@@ -101,9 +112,70 @@ def test_what_a_client_drops_is_freed(served, monkeypatch):
         for each in gc.get_objects()
         if type(each) is gateway._Session and each._gateway is served.gateway
     ]
-    assert len(session._refs) >= 4
+    assert len(session._refs) >= 3
     del results
-    wait_for(lambda: gc.collect() >= 0 and len(session._refs) == 1, "all but the last upload to be freed", 60)
+    wait_for(lambda: gc.collect() >= 0 and not session._refs, "all results and uploads to be freed", 60)
+    assert not served.gateway.uploads
+
+
+def test_an_input_stays_while_it_is_held_and_two_clients_send_it_once(served, traffic, monkeypatch):
+    monkeypatch.setattr(gateway_uploads, "KEPT_BYTES", 1)
+    far, held = get_toolkit("far"), [pack(np.full(COUNT, n)) for n in (11, 12, 13)]
+    for _ in range(2):
+        assert [far.squarer.total(each).value["total"] // COUNT for each in held] == [11, 12, 13]
+    assert traffic == ["begin_upload"] * 3
+    other = Attachment(served.record)
+    (stored,) = held[0].buffers
+    assert other.ask("begin_upload", -1, stored.key, COUNT * 8) is False and other.ask("end_upload", -1)
+
+
+async def test_an_upload_that_waits_for_room_holds_no_other_call(served):
+    far, budget = get_toolkit("far"), served.gateway.receiving
+    budget.used = budget.limit
+    large = asyncio.create_task(far.acall_tool("squarer", "total", np.full(COUNT, 14)))
+    await asyncio.to_thread(wait_for, lambda: served.gateway.uploads, "the upload to begin")
+    assert (await far.acall_tool("squarer", "square", 5)).value["square"] == 25 and not large.done()
+    budget.used = 0
+    background_loop(gateway._LOOP).call_soon_threadsafe(budget._freed.set)
+    assert (await large).value["total"] == 14 * COUNT
+
+
+def test_a_value_of_several_pieces_crosses_whole_in_both_directions(served):
+    far, numbers = get_toolkit("far"), np.arange(700_001)
+    assert far.squarer.total(numbers).value["total"] == numbers.sum()
+    assert np.array_equal(far.squarer.squares(len(numbers)).variables["squares"], numbers**2)
+
+
+def test_a_frozen_server_fails_its_callers_and_serves_them_again_when_it_thaws(served, monkeypatch):
+    far, thaw = get_toolkit("far"), threading.Event()
+    monkeypatch.setattr(discovery, "PING_S", 0.02)
+    background_loop(gateway._LOOP).call_soon_threadsafe(thaw.wait, 120)
+    try:
+        for result in (far.squarer.square(3), far.squarer.total(np.full(COUNT, 15))):
+            assert result.outcome == "fault" and "does not answer" in result.text
+    finally:
+        monkeypatch.setattr(discovery, "PING_S", 1.0)
+        thaw.set()
+    wait_for(lambda: far.squarer.square(3).outcome == "ok", "the server to answer again", 120)
+
+
+@pytest.mark.parametrize("is_restarting", [False, True])
+def test_looking_for_a_stopped_server_joins_no_cluster(served, monkeypatch, is_restarting):
+    served.record.mark_stopped("by the test")
+    if is_restarting:
+        served.record.info_path.unlink()
+    monkeypatch.setattr(discovery.ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(discovery.cluster, "connect", lambda *_, **__: pytest.fail("It joined a cluster."))
+    with pytest.raises(StartError, match="The server 'far' has stopped"):
+        discovery.locate("far", NAMESPACE, may_join=True)
+
+
+def test_sessions_get_their_context_and_give_their_facts(served, walking):
+    served.gateway.update(*look_up(walking.router_name, NAMESPACE))
+    far = get_toolkit("far")
+    with far.episode(context={"start": 3}) as one, far.episode(context={"start": 20}) as other:
+        assert [each.call("walk.step").value[0] for each in (one, other, one)] == [4, 21, 5]
+        assert run_blocking(one.aclose_sessions()) == {"walk": {"end": 5}}
 
 
 def test_a_value_goes_from_a_server_to_a_toolkit_of_ones_own(served, toolkit):
@@ -190,9 +262,15 @@ def test_a_node_of_one_cluster_is_not_taken_for_a_node_of_another(ray_cluster):
 def test_a_server_of_the_first_release_is_named_as_one_and_still_has_a_status(served, capsys):
     write_json(served.record.connection_path, served.place | {"version": "0.2.0", "url": "http://node:1"})
     with pytest.raises(
-        StartError, match=r"runs Toolshed 0\.2\.0, and this is .*protocol 2.*toolshed down far"
+        StartError, match=r"runs Toolshed 0\.2\.0, and this is .*protocol .*toolshed down far"
     ):
         get_toolkit("far")
     assert status(["far"]) == 0
     shown = capsys.readouterr()
     assert "far: ready" in shown.out and "0.2.0" in shown.err
+
+
+def test_a_server_of_another_version_is_not_asked_to_change_its_tools(served, toolshed):
+    write_json(served.record.connection_path, served.place | {"version": "0.2.0", "url": "http://node:1"})
+    ran = toolshed("serve", "name=far", "tools=minimal")
+    assert ran.code == 2 and "up with other tools, and runs another version" in ran.err

@@ -6,6 +6,7 @@ token             what a client must know
 tools.yaml        its functions, for trainers that find it by name
 tools-http.yaml   the same, for trainers that reach it over HTTP, with the token in http-token
 agent.py          OpenRLHF's agent file for tools-http.yaml
+changed-tools     for a Slurm job whose tools were changed, those that it starts with after a requeue
 stopped           why it stopped
 """
 
@@ -50,6 +51,7 @@ class ServerRecord:
         self.http_yaml_path = self.folder / "tools-http.yaml"
         self.http_token_path = self.folder / "http-token"
         self.agent_path = self.folder / "agent.py"
+        self.changed_tools_path = self.folder / "changed-tools"
         self.stopped_path = self.folder / "stopped"
 
     @classmethod
@@ -60,6 +62,14 @@ class ServerRecord:
     def find(cls, name: str) -> ServerRecord | None:
         with contextlib.suppress(OSError):  # a home that cannot be made holds no server
             if _NAME.fullmatch(name) and cls(name).info():
+                return cls(name)
+        return None
+
+    @classmethod
+    def ever_started(cls, name: str) -> ServerRecord | None:
+        """As `find`, but also in the moment when `toolshed serve` has cleared the record to start anew."""
+        with contextlib.suppress(OSError):
+            if _NAME.fullmatch(name) and cls(name).folder.is_dir():
                 return cls(name)
         return None
 
@@ -125,11 +135,11 @@ class ServerRecord:
         return Health("ready" if connection else "starting", where)
 
 
-def write_token(path: Path, token: str) -> None:
+def write_token(path: Path, token: str | bytes) -> None:
     """Replace the file with one that only this user can read."""
     path.unlink(missing_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(token)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(token.encode() if isinstance(token, str) else token)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -12,30 +12,47 @@ import dataclasses
 import hmac
 import os
 import pickle
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import ray
 
+from toolshed._util.byte_budget import ByteBudget
 from toolshed._util.event_loop import run_blocking
+from toolshed.errors import StartError, ToolshedError
 from toolshed.runtime.transport import gateway_protocol as protocol
 from toolshed.runtime.transport.base import Transport
 from toolshed.runtime.transport.refs import LostRef, OutOfBand
 
 _LOOP = "toolshed-gateway"
+#: Uploads that are being received take this much memory together. Further ones wait their turn.
+RECEIVING_BYTES = 512 * 2**20
+#: An upload that stops for this long loses its place, and its client begins it again.
+STALLED_S = 20.0
 
 
 class GatewayServer:
     """Serves what `registry.look_up` gives, from creation until `close`, on a port that the system picks."""
 
     def __init__(self, listing: Any, pools: Mapping[str, Transport], token: bytes, host: str) -> None:
-        self.listing = dataclasses.replace(listing, group=None)  # a placement group means nothing elsewhere
-        self.pools = pools
+        self.pools: Mapping[str, Transport] = {}
+        self.update(listing, pools)
+        #: Answers `toolshed serve` for a server that is up. It blocks, and its errors go to the caller.
+        self.change_tools: Callable[[Any], Any] | None = None
+        self.receiving = ByteBudget(RECEIVING_BYTES)
+        self.uploads: weakref.WeakValueDictionary[str, _Upload] = weakref.WeakValueDictionary()  # by content
         self._token = token
         self._writers: set[asyncio.StreamWriter] = set()
         starting = asyncio.start_server(self._serve_client, host, 0, limit=protocol.READ_BYTES, backlog=1024)
         self._server = run_blocking(starting, _LOOP)
         self.port: int = self._server.sockets[0].getsockname()[1]
+
+    def update(self, listing: Any, pools: Mapping[str, Transport]) -> None:
+        """Serve a changed toolkit. A removed tool's pool stays in reach, for the episodes that are open."""
+        self.pools = {**self.pools, **pools}
+        self.listing = dataclasses.replace(listing, group=None)  # a placement group means nothing elsewhere
 
     def close(self) -> None:
         async def close() -> None:
@@ -52,6 +69,7 @@ class GatewayServer:
                 if await asyncio.wait_for(self._authenticate(reader, writer), protocol.HANDSHAKE_S):
                     session = _Session(self, reader, writer)
                     await session.serve(session)
+                    session.release_all()
         finally:
             self._writers.discard(writer)
             writer.close()
@@ -68,6 +86,28 @@ class GatewayServer:
         return known
 
 
+class _Upload:
+    """A buffer on its way into the object store. All clients that send the same content share one."""
+
+    def __init__(self, size: int, budget: ByteBudget) -> None:
+        self.ref: Any = None
+        self.admitted = asyncio.Event()
+        self.pieces: asyncio.Queue[bytes] = asyncio.Queue()
+        self.stored = asyncio.create_task(self._store(size, budget))
+
+    async def _store(self, size: int, budget: ByteBudget) -> None:
+        async with budget.holding(size):
+            self.admitted.set()
+            buffer, filled = np.empty(size, np.uint8).data, 0
+            with contextlib.suppress(TimeoutError, ray.exceptions.RayError):
+                while filled < size:
+                    async with asyncio.timeout(STALLED_S):
+                        piece = await self.pieces.get()
+                    buffer[filled : filled + len(piece)] = piece
+                    filled += len(piece)
+                self.ref = await asyncio.to_thread(ray.put, OutOfBand(buffer))
+
+
 class _Session(protocol.GatewayChannel):
     """One client's connection. What the client holds in the object store is freed when it disconnects."""
 
@@ -75,21 +115,63 @@ class _Session(protocol.GatewayChannel):
         super().__init__(*streams)
         self._gateway = gateway
         self._refs: dict[int, Any] = {}  # ours count up from 0, the client's down from -1
+        self._uploads: dict[int, _Upload] = {}
+
+    async def ping(self) -> None:
+        pass
 
     async def listing(self) -> Any:
         return self._gateway.listing
 
+    async def change_tools(self, tools: Any) -> Any:
+        """What changed, or the error that kept the tools as they were."""
+        try:
+            if self._gateway.change_tools is None:
+                raise StartError("This server cannot change its tools.")
+            return await asyncio.to_thread(self._gateway.change_tools, tools)
+        except ToolshedError as error:
+            return error
+
     async def call_pool(self, tool: str, method: str, args: tuple[Any, ...]) -> Any:
         return await self._gateway.pools[tool].call(method, *args)
 
+    async def begin_upload(self, number: int, key: str, size: int) -> bool:
+        """Wait for room, and say whether to send the bytes: another client may have sent the same."""
+        upload = self._gateway.uploads.get(key)
+        if is_new := upload is None or (upload.stored.done() and upload.ref is None):
+            upload = self._gateway.uploads[key] = _Upload(size, self._gateway.receiving)
+        assert upload is not None
+        self._uploads[number] = upload
+        await upload.admitted.wait()
+        return is_new
+
+    async def write(self, number: int, piece: bytes) -> None:
+        if not (upload := self._uploads[number]).stored.done():
+            upload.pieces.put_nowait(piece)
+
+    async def end_upload(self, number: int) -> bool:
+        """Whether the buffer is in the object store."""
+        await asyncio.wait([(upload := self._uploads[number]).stored])
+        if upload.ref is not None and number in self._uploads:
+            self._refs[number] = upload.ref
+        return upload.ref is not None
+
     async def put(self, number: int, data: bytes) -> None:
+        """Store a buffer that came in one piece, ahead of the message that names it."""
         self._refs[number] = await asyncio.to_thread(ray.put, OutOfBand(data))
 
-    async def get(self, ref: Any) -> pickle.PickleBuffer:
-        return pickle.PickleBuffer(memoryview(await ref).toreadonly())
+    async def get(self, ref: Any, start: int) -> tuple[pickle.PickleBuffer, int]:
+        """A piece of a buffer, and the whole one's size."""
+        whole = memoryview(await ref).toreadonly()
+        return pickle.PickleBuffer(whole[start : start + protocol.DOWNLOAD_PIECE_BYTES]), len(whole)
 
     async def release(self, number: int) -> None:
         self._refs.pop(number, None)
+        self._uploads.pop(number, None)
+
+    def release_all(self) -> None:
+        self._refs.clear()
+        self._uploads.clear()
 
     def name_ref(self, value: Any) -> tuple[int, str] | None:
         if type(value) is not ray.ObjectRef:

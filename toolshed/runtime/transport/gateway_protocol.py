@@ -24,8 +24,11 @@ from toolshed.runtime.transport.rpc import LENGTH, Channel
 
 NONCE_BYTES = PROOF_BYTES = 32
 HANDSHAKE_S = 20.0
-READ_BYTES = 2**22  # the size of a stream's buffer
+READ_BYTES = 2**19  # the size of a stream's buffer
+#: A large buffer crosses in pieces of these sizes, between which other messages pass.
+UPLOAD_PIECE_BYTES, DOWNLOAD_PIECE_BYTES = 2**20, 2**21
 _TCP = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": 60_000}
+_TCP["TCP_NOTSENT_LOWAT"] = 2**18  # or a call would queue behind megabytes of an upload in the kernel
 
 
 def proof(token: bytes, role: bytes, gateway_nonce: bytes, client_nonce: bytes) -> bytes:

@@ -56,6 +56,12 @@ class Channel:
     def notify(self, method: str, *args: Any) -> None:
         self.send((None, method, args))
 
+    async def drain(self) -> None:
+        """Wait until the socket has taken most of what was sent, and let other tasks run."""
+        with contextlib.suppress(OSError):  # the next call finds the connection closed
+            await self._writer.drain()
+        await asyncio.sleep(0)
+
     def call(self, method: str, *args: Any) -> asyncio.Future[Any]:
         """As `Transport.call`. `receive_answers` must be running."""
         future, number = asyncio.get_running_loop().create_future(), next(self._numbers)
@@ -96,7 +102,7 @@ class Channel:
             self.send((number, None, Stopped(f"{type(error).__name__}: {error}")))
 
     def _resolve(self, number: int, result: Any, error: Exception | None) -> None:
-        if (future := self._waiting.pop(number)).cancelled():
+        if (future := self._waiting.pop(number)).done():
             return
         if error is None:
             future.set_result(result)
