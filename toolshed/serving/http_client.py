@@ -139,7 +139,7 @@ class RemoteEpisode:
         return result
 
     async def aclose_sessions(self) -> dict[str, Any]:
-        """As `Episode.aclose_sessions`: close the tools' sessions, and give what each `close_session` returned."""
+        """As `Episode.aclose_sessions`: what each tool's `close_session` returned."""
         if self._sender is not None and not self._sender.done():
             await asyncio.wait([self._sender])
         if not self._opened or not self._description.get("takes_context"):

@@ -111,7 +111,7 @@ class HttpConnection:
                 raise self._error_for(status, answer.decode(errors="replace")[:500])
 
     async def _listen(self) -> None:
-        """Keep the heartbeat connection up. Without a server it ends, and the next request starts it again."""
+        """Keep the heartbeat connection up. With no server it ends, and the next request starts it again."""
         failures = 0
         while failures * protocol.HEARTBEAT_S < protocol.CLIENT_GONE_S:
             with contextlib.suppress(aiohttp.ClientError, TimeoutError, ToolshedError):

@@ -1,8 +1,9 @@
-"""Opening an episode from its client: name the images by their hashes, and send those that the server lacks."""
+"""Opening an episode from its client: name the images by hash, and send those that the server lacks."""
 
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from toolshed.values import safe as wire
 
 #: How long an episode waits for the server to have room for its images.
 ROOM_WAIT_S = 600.0
+# Pillow holds the GIL while it gives an image's bytes, so more threads would only starve the event loops.
+_encoding = threading.Lock()
 
 
 async def open_episode(
@@ -31,9 +34,14 @@ async def open_episode(
     await asyncio.wrap_future(submit(_open(connection, path, opening, by_key), LOOP))
 
 
+def _encode(image: Image) -> list[wire.Buffer]:
+    with _encoding:
+        return wire.encode(image)
+
+
 def _key_and_size(image: Image) -> tuple[str, int]:
     """The message is dropped, since most images of a step are copies that the server will not ask for."""
-    chunks = wire.encode(image)
+    chunks = _encode(image)
     return protocol.image_key(chunks), sum(map(len, chunks))
 
 
@@ -53,5 +61,5 @@ async def _open(
             return
         for key in wanted:
             async with connection.uploading:
-                chunks = await asyncio.to_thread(wire.encode, images[key])
+                chunks = await asyncio.to_thread(_encode, images[key])
                 await connection.request("PUT", f"/images/{key}", chunks)

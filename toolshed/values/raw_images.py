@@ -1,6 +1,6 @@
 """Pass an image from one codec to the other without Pillow, which would copy its pixels twice.
 
-A server of episodes only forwards images: from a client's `safe` message to a worker's `trusted` one, and back.
+The HTTP server only forwards images: from a client's `safe` message to a worker's `trusted` one, and back.
 """
 
 from __future__ import annotations
