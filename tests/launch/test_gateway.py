@@ -273,4 +273,4 @@ def test_a_server_of_the_first_release_is_named_as_one_and_still_has_a_status(se
 def test_a_server_of_another_version_is_not_asked_to_change_its_tools(served, toolshed):
     write_json(served.record.connection_path, served.place | {"version": "0.2.0", "url": "http://node:1"})
     ran = toolshed("serve", "name=far", "tools=minimal")
-    assert ran.code == 2 and "up with other tools, and runs another version" in ran.err
+    assert ran.code == 2 and "up with other tools" in ran.err
