@@ -18,8 +18,8 @@ class _Group(BaseModel):
 
 
 class _FromThisMachine(_Group):
-    """With any of these, each run is a process of its own, started by submitit's local executor."""
-
+    kind: str
+    # With any of these three, each run is a process of its own, started by submitit's local executor.
     parallel_runs: Positive | None = None  # how many at once; by default one for each CPU
     gpus_per_run: Count | None = None
     run_minutes: Amount | None = None  # a run's time limit

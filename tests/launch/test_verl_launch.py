@@ -10,6 +10,7 @@ import pytest
 
 from tests.dirl.test_paper import paper as paper
 from tests.dirl.test_paper import program
+from tests.integration.environments import python_of
 from toolshed.errors import ConfigError
 from toolshed.integration import verl_launch
 from toolshed.integration.verl_launch._checkpoints import Checkpoints
@@ -98,3 +99,10 @@ def test_checkpoints_of_earlier_attempts_count_towards_verls_limit(kept, before,
         newest.write_text("110")
     assert saved("actor") == after
     assert len(saved("critic")) == 5 and (tmp_path / "global_step_best/actor").exists()
+
+
+@pytest.mark.slow
+def test_verl_knows_every_key_of_the_manuals_command():
+    with pytest.raises(ConfigError) as refusal:  # the tests' verl has no GPU packages
+        verl_launch.check_train(python=str(python_of("verl")), overrides=manuals_overrides())
+    assert "python: It cannot import vllm, flash_attn. Install vllm, flash-attn there." in str(refusal.value)
