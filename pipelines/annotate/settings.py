@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from toolshed.images import DEPTH_UNITS, MAX_PIXELS
+from toolshed.images.video import MAX_FRAMES
 
 
 class _Settings(BaseModel):
@@ -48,6 +49,7 @@ class DataSettings(_Settings):
     limit: int | None = Field(default=None, ge=1)
     ids: list[str] | None = None
     max_pixels: int = Field(default=MAX_PIXELS, ge=1)
+    video_frames: int | None = Field(default=None, ge=1, le=MAX_FRAMES)
     layout: Literal["plain"] | None = None
     depth_dir: str | None = None
     depth_unit: str | None = None

@@ -19,6 +19,7 @@ _CALIBRATION = (
 )
 _MASKS = "Looks like masks, labels or copies, and was not annotated: {}. data.layout=plain takes every image."
 _RECORDINGS = "Recordings are not opened: {}. Export their frames first; an .r3d file only needs unzipping."
+_VIDEOS = "Videos among the photos were not annotated: {}. To include them, give data.video_frames=32."
 _UNREAD_PHOTOS = "Photos in a format that is not read: {}. Export them as JPEG or PNG."
 _NAMED_LIKE_DEPTH = "Named like depth, but annotated as photos, since they are ordinary pictures: {}."
 
@@ -34,6 +35,7 @@ class Leftovers:
         self.calibration: list[str] = []
         self.masks: list[str] = []
         self.recordings: list[str] = []
+        self.videos: list[str] = []
         self.unread_photos: list[str] = []
         self.named_like_depth: list[str] = []
 
@@ -58,6 +60,7 @@ class Leftovers:
             _CALIBRATION: self.calibration,
             _MASKS: self.masks,
             _RECORDINGS: self.recordings,
+            _VIDEOS: self.videos,
             _UNREAD_PHOTOS: self.unread_photos,
             _NAMED_LIKE_DEPTH: self.named_like_depth,
         }

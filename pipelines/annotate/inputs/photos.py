@@ -10,9 +10,10 @@ from PIL import ExifTags, Image
 
 from toolshed.errors import InputError
 from toolshed.geometry import Array
-from toolshed.images import attach_camera, attach_depth, load_image
+from toolshed.images import Frame, attach_camera, attach_depth, frame_of, load_image, load_video
 from toolshed.images.depth import read_stored_depth, to_metres
 from toolshed.images.files import open_image
+from toolshed.images.video import DEFAULT_FRAMES
 from toolshed.values.trusted import hash_bytes
 
 from ..settings import DataSettings
@@ -46,6 +47,7 @@ class Photo:
     cameras: tuple[CameraSource, ...] = ()  # from the outermost folder's to its own
     layout: Layout | None = None
     about_missing_depth: str | None = None  # set if it should have had a depth map
+    frame: Frame | None = None  # set if `path` is a video
 
     @property
     def camera_files(self) -> tuple[Path, ...]:
@@ -54,6 +56,8 @@ class Photo:
 
     def read(self) -> LoadedPhoto:
         """Raises `InputError` rather than measure with a unit or a camera that is only a guess."""
+        if self.frame is not None:
+            return self._read_frame()
         loaded = LoadedPhoto(load_image(self.path, self.data.max_pixels))
         merged = self._merge()
         loaded.notes, loaded.camera_from = merged.notes, " and ".join(merged.camera_from) or None
@@ -82,6 +86,18 @@ class Photo:
             loaded.camera_from = None
         return loaded
 
+    def _read_frame(self) -> LoadedPhoto:
+        """A camera file beside a video is the photos', as a rule, so only `data.camera` is used."""
+        frames = load_video(self.path, self.data.video_frames or DEFAULT_FRAMES)
+        if (image := next((one for one in frames if frame_of(one) == self.frame), None)) is None:
+            raise InputError(f"{self.path} has changed since its frames were chosen. Run the command again.")
+        loaded, merged = LoadedPhoto(image.copy()), self._merge()
+        loaded.image.info = {}
+        if has_intrinsics(merged.values):
+            camera, loaded.warnings = fit_camera(merged.values, image.size)
+            loaded.image, loaded.camera_from = attach_camera(loaded.image, camera), "data.camera"
+        return loaded
+
     def is_in_doubt(self) -> bool:
         """Whether reading it gives a warning or an error."""
         try:
@@ -97,6 +113,11 @@ class Photo:
 
     def digest(self) -> str:
         """Changes when the content of one of the files does."""
+        if self.frame is not None:  # the whole video would be read again for each of its frames
+            try:
+                return hash_bytes(self.read().image.tobytes())
+            except InputError:
+                return "unreadable"
         return hash_bytes(*(path.read_bytes() for path in self._files()), *self._discovered())
 
     def _files(self) -> tuple[Path, ...]:

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from toolshed.errors import ConfigError
-from toolshed.images import IMAGE_SUFFIXES
+from toolshed.errors import ConfigError, InputError
+from toolshed.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Frame
+from toolshed.images.video import DEFAULT_FRAMES, sampled_frames
 
 from ..settings import DataSettings
 from . import names, pairing
@@ -51,7 +52,7 @@ def find_inputs(path: Path, data: DataSettings, skip: Path | None = None) -> Inp
     place = search.start(depth_dir, path.is_dir())
     if path.is_dir():
         skipped = {one.resolve() for one in (depth_dir, skip, skip and skip / "blobs") if one}
-        found = search.walk(path, place, frozenset(skipped - {path.resolve()}))
+        found = search.with_videos(search.walk(path, place, frozenset(skipped - {path.resolve()})))
     else:
         found = search.one_photo(path, place)
     photos = {photo.id: photo for photo in itertools.islice(found, data.limit)}
@@ -77,6 +78,7 @@ class _Search:
         self._root, self._data = root, data
         self._left = Leftovers(root)
         self._depth_folders: list[Path] = []
+        self._videos: dict[str, Path] = {}  # by their path from data.path
 
     def start(self, depth_dir: Path | None, is_folder: bool) -> _Place:
         """A data set's folder of photos, such as scene/rgb, has its depth and camera one level up."""
@@ -101,6 +103,9 @@ class _Search:
         return place
 
     def one_photo(self, path: Path, place: _Place) -> Iterator[Photo]:
+        if split(path.name)[1] in VIDEO_SUFFIXES:
+            yield from self._frames(path, path.name)
+            return
         if self._data.layout:
             yield Photo(path.name, path, self._data)
             return
@@ -135,12 +140,34 @@ class _Search:
             depth_folders = pairing.depth_folders(folder)
             subfolders = self._set_aside(folder, contents, place.layout, depth_folders)
             yield from self._photos(folder, contents, place, depth_folders)
+        videos = (name for name in folder.files if split(name)[1] in VIDEO_SUFFIXES)
+        self._videos |= {place.prefix + name: path / name for name in videos}
         for name in subfolders:
             depth = place.depth_folder / name if place.depth_folder else None
             if not self._data.depth_dir:
                 depth = pairing.depth_folder_for(name, depth_folders) or depth
             inner = replace(place, prefix=f"{place.prefix}{name}/", depth_folder=depth)
             yield from self.walk(path / name, inner, skipped | {real})
+
+    def with_videos(self, photos: Iterator[Photo]) -> Iterator[Photo]:
+        """Videos among photos are often copies of them, so they count only if `data.video_frames` is set."""
+        has_photos = False
+        for photo in photos:
+            has_photos = True
+            yield photo
+        for name, path in self._videos.items():
+            if has_photos and self._data.video_frames is None:
+                self._left.videos.append(str(path))
+            else:
+                yield from self._frames(path, name)
+
+    def _frames(self, path: Path, name: str) -> list[Photo]:
+        """A video's sampled frames. One that cannot be read is one photo, which fails with the cause."""
+        try:
+            frames = sampled_frames(path, self._data.video_frames or DEFAULT_FRAMES)
+        except InputError:
+            return [Photo(name, path, self._data, frame=Frame(0.0, 0, 0.0))]
+        return [Photo(f"{name}#t={frame.time:.3f}", path, self._data, frame=frame) for frame in frames]
 
     def warnings(self, is_whole: bool) -> list[str]:
         """After part of the photos, a folder of depth maps is named only if none of them was used."""
