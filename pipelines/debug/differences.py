@@ -22,11 +22,11 @@ def differences(call: Call, result: ToolResult, record: Record, blobs: Blobs) ->
     """Lines that show what has changed; none if nothing has. A record keeps no variable's value."""
     if result.outcome != call["outcome"]:
         yield f"outcome: {call['outcome']} in the record, {result.outcome} now"
-    text = result.text if "turns" in record else _RENAMED.sub("", result.text)
-    if not _is_same_text(call["text"], text):
-        lines = difflib.unified_diff(
-            call["text"].splitlines(), text.splitlines(), "recorded", "now", lineterm=""
-        )
+    recorded, text = (
+        one if "turns" in record else _RENAMED.sub("", one) for one in (call["text"], result.text)
+    )
+    if not _is_same_text(recorded, text):
+        lines = difflib.unified_diff(recorded.splitlines(), text.splitlines(), "recorded", "now", lineterm="")
         yield from [line for line in lines if not line.startswith("@@")] or ["text: its line endings differ"]
     if set(result.variables) != set(call["variables"]):
         before, now = (", ".join(sorted(names)) or "none" for names in (call["variables"], result.variables))

@@ -31,8 +31,10 @@ def main(argv: list[str]) -> int:
     add("--per-question", type=int, metavar="N", help="the most trajectories of one question; by default all")
     add("--force", action="store_true", help="replace the set if there is one")
     options = parser.parse_args(argv)
-    if not 0 <= (options.min_reward or 0) <= 1 or options.min_calls < 0 or (options.per_question or 0) < 0:
-        raise ConfigError("Give --min-reward from 0 to 1, and counts that are not negative.")
+    if not 0 <= (options.min_reward or 0) <= 1:
+        raise ConfigError(f"--min-reward {options.min_reward:g}: give a reward from 0 to 1.")
+    if options.per_question is not None and options.per_question < 1:
+        raise ConfigError(f"--per-question {options.per_question}: give a number from 1.")
     run, folder = RunFolder(options.run), options.folder.expanduser()
     if (
         existing := [n for n in (TRAIN_FILE, "dataset_info.json") if (folder / n).exists()]

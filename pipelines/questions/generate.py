@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +17,8 @@ from .image import AnnotatedImage
 from .report import Findings
 from .settings import QuestionSettings
 from .table import open_table
+
+_FRAME = re.compile(r"(.+)#t=[\d.]+")  # the id of a video's frame
 
 
 def write_questions(
@@ -57,9 +60,11 @@ def report_path(table: Path) -> Path:
 
 
 def is_held_out(record: Record, settings: QuestionSettings) -> bool:
-    """It depends on the pixels or the folder alone, so copies stay together, and more photos move none."""
+    """It goes by the pixels, the video or the folder. So copies stay together, and more photos move none."""
     if settings.split_by == "folder":
         key = PurePosixPath(record["id"]).parent.as_posix()
+    elif frame := _FRAME.fullmatch(record["id"]):
+        key = frame[1]
     else:
         key = PurePosixPath(record["images"][0]["blob"]).stem
     return int(hash_bytes(f"{settings.seed} {key!a}".encode()), 16) / 2**128 < settings.test_share

@@ -27,7 +27,7 @@ _WORKING_PIXELS = 640 * 480  # masks and depth are scaled down to this
 _UNSEEN_SIDE = 0.15  # of an object's middle side: how far its hidden back may move its centre
 _OUTLINE_PX = 3
 _MOST_HIDDEN = 0.05  # the share of an object's outline that may border on something in front of it
-_STEP_IN_FRONT = 0.025  # of the distance: a smaller step in depth is the surface that the object stands on
+_STEP_IN_FRONT = 0.025  # of the distance: a smaller step in depth is noise, or the object's own shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,10 +196,12 @@ class AnnotatedImage:
             depth = self.depth[window]
             # Depth bleeds across a mask's edge, so the object's own depth is taken from further inside.
             core = ndimage.binary_erosion(mask, iterations=2) & (depth > 0)
-            if not core.any():
+            if not core.any() or len(depth) < 2:
                 return 1.0
-            nearest = ndimage.distance_transform_edt(~core, return_distances=False, return_indices=True)
-            in_front = (depth > 0) & (depth < (1 - _STEP_IN_FRONT) * depth[tuple(nearest)])
+            pixels, nearest = ndimage.distance_transform_edt(~core, return_indices=True)
+            # The floor before an object is nearer too, but it comes nearer by its slope and not in a step.
+            slope = ndimage.median_filter(np.abs(np.gradient(depth, axis=0)), 5)
+            in_front = (depth > 0) & (depth + slope * pixels < (1 - _STEP_IN_FRONT) * depth[tuple(nearest)])
         return float(in_front[outline].mean()) if outline.any() else 1.0
 
     def _nearer_objects(self, index: int, window: tuple[slice, slice]) -> Array:
