@@ -109,6 +109,7 @@ def judge(before: Sequence[Array], after: Sequence[Array], target: int, goal: Ar
 
 def run_scenes(seeds: Sequence[int], depth_noise: float) -> Iterator[Row]:
     tools = yaml.safe_load((files("toolshed.conf") / "tools" / "sim.yaml").read_text())
+    del tools["defaults"]  # they add only the recipe for an environment, and this one has the packages
     with contextlib.closing(Simulator(depth_noise=depth_noise)) as simulator, serve(simulator) as url:
         tools["robot"]["args"]["robot_api_url"] = url
         with start_toolkit(tools, ray_address="local") as toolkit:

@@ -134,8 +134,8 @@ def _problem(prompt: Any, label: Any, images: Any, processor: Any, settings: Sco
     if extra.get("ground_truth") in (None, ""):
         raise InputError("A row has no ground truth. Name its column with --data.label_key.")
     cells = images if isinstance(images, list | tuple) else [images]
-    problem = Problem(read_prompt(prompt, cells, extra.get("depth")))
-    about = {key: value for key, value in extra.items() if key not in ("ground_truth", "depth")}
+    problem = Problem(read_prompt(prompt, cells, extra.get("depth"), extra.get("videos") or ()))
+    about = {key: value for key, value in extra.items() if key not in ("ground_truth", "depth", "videos")}
     return problem.with_truth(settings, extra["ground_truth"], str(extra.get("data_source") or ""), about)
 
 

@@ -14,7 +14,9 @@ from PIL.Image import Image
 
 from toolshed.agent import Message
 from toolshed.agent.messages import IMAGE_MARK
+from toolshed.datasets.cells import VIDEO_MARK
 from toolshed.datasets.pictures import load_picture
+from toolshed.datasets.views.videos import load_videos
 from toolshed.errors import InputError
 from toolshed.grading import record_input
 from toolshed.scoring import ScoringSettings
@@ -110,13 +112,16 @@ def _options(extra: Mapping[str, Any]) -> dict[str, str]:
     return {letter: str(text) for letter, text in options.items()} if isinstance(options, dict) else {}
 
 
-def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> list[Message]:
+def read_prompt(
+    prompt: Any, images: Sequence[Any] = (), depths: Any = None, videos: Sequence[Any] = ()
+) -> list[Message]:
     """A row's prompt, text or a list of `{role, content}`, with its images decoded. Blocks.
 
     Args:
         prompt: Its images may stand inside it, as parts of a `content`.
         images: Otherwise they go to its `<image>` marks, or before its last user turn.
         depths: The row's `depth` column, with each image's measured depth.
+        videos: The videos of its last user turn, unless they stand inside it. They become frames.
     """
     turns: list[Any] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     waiting = [image for image in images if image is not None]
@@ -125,7 +130,7 @@ def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> 
     def load(cell: Any) -> Image:
         return load_picture(cell, [Path.cwd()], next(depths, None))
 
-    messages = []
+    messages, clips = [], list(videos)
     for turn in turns:
         content = turn["content"]
         text, cells = "", []
@@ -136,8 +141,11 @@ def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> 
             elif part["type"].startswith("image"):
                 text += IMAGE_MARK
                 cells.append(waiting.pop(0) if waiting else part)
+            elif part["type"].startswith("video"):
+                text += VIDEO_MARK
+                clips.append(part)
             else:
-                raise InputError(f"A prompt may hold text and images, not {part['type']}.")
+                raise InputError(f"A prompt may hold text, images and videos, not {part['type']}.")
         messages.append(Message(turn["role"], text.strip(), [load(cell) for cell in cells]))
     asked = next((message for message in reversed(messages) if message.role == "user"), None)
     if asked is None:
@@ -145,4 +153,8 @@ def read_prompt(prompt: Any, images: Sequence[Any] = (), depths: Any = None) -> 
     if waiting:
         asked.text = asked.text.replace(IMAGE_MARK, "").strip()
         asked.images += map(load, waiting)
+    if clips:
+        if sum(message.role != "system" for message in messages) > 1:
+            raise InputError("A prompt with a video must have one user turn, and no other but a system turn.")
+        asked.text, asked.images = load_videos(asked.text, clips, asked.images)
     return messages

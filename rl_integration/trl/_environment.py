@@ -26,7 +26,7 @@ from ._internals import adapted, require_trl, stopping_trainer
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
 
-# TRL lets no environment end an episode. What the model writes after this changes no reward.
+# TRL lets no environment end an episode. What the model writes after this has no reward and no loss.
 _OVER: hermes.ChatMessage = ("user", ["<tool_response>\nThe episode is over.\n</tool_response>"])
 
 
@@ -166,6 +166,11 @@ class _Slot:
             self._exchanges.append((text, reply))
         content: list[dict[str, Any]] = hermes.to_chat([reply or _OVER], self._image_token)[0]["content"]
         return content
+
+    @property
+    def turns_played(self) -> int | None:
+        """How many turns the episode took, if it ended at a call or a cell. TRL then generates more."""
+        return len(self._exchanges) if self._is_over() else None
 
     def _is_over(self) -> bool:
         return bool(self._exchanges) and self._exchanges[-1][1] is None

@@ -11,7 +11,7 @@ from toolshed.agent import Limits
 from toolshed.errors import ConfigError
 
 from ._environment import Environment
-from ._training import check, configure, load, train
+from ._training import base_processor, check, configure, load, train
 
 if TYPE_CHECKING:
     from toolshed import ToolkitClient
@@ -59,7 +59,7 @@ def train_grpo(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "You are using 'environment_factory'")
             trainer = environment.trainer(loaded.model, args=config)
-        final = train(trainer, loaded.processor, out)
+        final = train(trainer, base_processor(loaded.model_id), out)
         if trainer.is_world_process_zero():
             environment.checkpoint().save(final)
         return final

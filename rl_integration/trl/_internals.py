@@ -7,6 +7,7 @@ parses calls more strictly than `hermes` does. So the model's whole turn is hand
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,6 +92,8 @@ def stopping_trainer(tokenizer: Any, schemas: Sequence[Schema], prompt: PromptSp
 
         def _tool_call_loop(self, *args: Any, **kwargs: Any) -> Any:
             masks, completions, completion_ids, *rest = super()._tool_call_loop(*args, **kwargs)
+            turns = [environment.turns_played for environment in self.environments]
+            masks = [_first_turns(mask, count) for mask, count in zip(masks, turns, strict=True)]
             masks = [
                 [0 if token is end else trained for token, trained in zip(ids, mask, strict=True)]
                 for ids, mask in zip(completion_ids, masks, strict=True)
@@ -98,3 +101,11 @@ def stopping_trainer(tokenizer: Any, schemas: Sequence[Schema], prompt: PromptSp
             return masks, completions, completion_ids, *rest
 
     return GRPOTrainer
+
+
+def _first_turns(mask: list[int], count: int | None) -> list[int]:
+    """A mask whose runs of ones are the model's turns, without those that came after the episode's end."""
+    if count is None:
+        return mask
+    numbers = itertools.accumulate(int(now > before) for before, now in itertools.pairwise([0, *mask]))
+    return [trained if number <= count else 0 for trained, number in zip(mask, numbers, strict=True)]

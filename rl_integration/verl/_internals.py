@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from toolshed._util.versions import check_version
@@ -51,6 +52,27 @@ def current_phase() -> Phase:
             "in verl's own AgentLoopWorker, or in a subclass that keeps its _run_agent_loop."
         )
     return phase
+
+
+_extra_info: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar("extra_info")
+
+
+def note_rows() -> None:
+    """Make `current_extra_info` work in this process. verl's own `tool_agent` shows its tools no row."""
+    kind = importlib.import_module("verl.experimental.agent_loop.tool_agent_loop").ToolAgentLoop
+    run = kind.run
+
+    @functools.wraps(run)
+    async def noting(loop: Any, *args: Any, **row: Any) -> Any:
+        _extra_info.set(row.get("extra_info") or {})
+        return await run(loop, *args, **row)
+
+    kind.run = noting
+
+
+def current_extra_info() -> Mapping[str, Any]:
+    """That of the row which `tool_agent` is running; empty for a tool that is used without that loop."""
+    return _extra_info.get({})
 
 
 def selected_tools(agent_data: Any) -> list[Any]:

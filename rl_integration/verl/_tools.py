@@ -18,15 +18,18 @@ import toolshed
 from toolshed.agent import Limits
 from toolshed.agent.pictures import fit
 from toolshed.errors import ToolFault
+from toolshed.grading import episode_context
 from toolshed.tools_yaml import CODE_FUNCTION, Place, target_of
 
 from .._problem import read_prompt
 from .._tools import SingleCalls, Tools, connect
-from ._internals import selected_tools
+from ._internals import current_extra_info, note_rows, selected_tools
 
 _REWARD = 0.1
 #: For each toolkit, the tools that verl has made in this process: each one's name, and its function.
 _made: dict[Place, dict[str, str]] = {}
+
+note_rows()
 
 
 class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
@@ -99,7 +102,8 @@ class ToolshedMethodTool(BaseTool):  # type: ignore[misc]
         selected = {tool.name: tool.target for tool in ours if tool.place == self.place}
         targets = tuple((selected or _made[self.place]).items())
         tools = await asyncio.to_thread(_tools, self.place, targets, not selected)
-        episode = tools.open(await asyncio.to_thread(_images, owner))
+        images = await asyncio.to_thread(_images, owner)
+        episode = tools.open(images, context=episode_context(current_extra_info()))
         with contextlib.suppress(TypeError):  # verl has no hook for a trajectory's end
             weakref.finalize(owner, episode.close)
         return SingleCalls(episode)

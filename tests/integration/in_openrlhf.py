@@ -25,6 +25,7 @@ from tests.integration.scripts import (
     tokens_in_evaluation,
 )
 from tests.runtime.fake_tools import wait_until
+from tests.sessions.fakes import WALK_CELLS, WALK_TURNS
 from toolshed.errors import ConfigError
 from toolshed.integration._rollouts import TooManyFaults
 from toolshed.integration._tools import connect
@@ -65,10 +66,10 @@ def remote():
 
 @pytest.fixture
 def generate(processor, tmp_path):
-    async def generate(executor, policy, red, samples, max_length=8192):
+    async def generate(executor, policy, red, samples, max_length=8192, label="Yes"):
         """As `RolloutRayActor.generate_responses`, whose module needs vLLM."""
         photo(red).save(path := tmp_path / f"{red}.png")
-        row = {"input": f"<image>Is the red {red}?", "label": "Yes"}
+        row = {"input": f"<image>Is the red {red}?", "label": label}
         prompt, label = preprocess_data(row, label_key="label")
         params, engine = SimpleNamespace(max_tokens=None, logprobs=1), FakeEngine(policy, processor)
         given = prompt, label, params, max_length, processor, engine, [str(path)]
@@ -186,3 +187,15 @@ async def test_a_label_may_name_its_task_and_a_templated_prompt_is_refused(proce
     assert response["reward"] == pytest.approx(0.5)
     with pytest.raises(ConfigError, match="apply_chat_template"):
         await executor.execute("<|im_start|>user\nWhere?<|im_end|>", label, params, 8192, processor, engine)
+
+
+async def test_rollouts_in_cells_have_sessions_of_their_own(generate, processor, tmp_path):
+    kind = executor_for(
+        os.environ["TEST_CELLS_YAML"], task="tests.sessions.fakes:reached", out=tmp_path / "run"
+    )
+    label = json.dumps({"ground_truth": "13", "start": 10})
+    responses = await generate(kind(), in_turn(*WALK_TURNS), 10, 3, label=label)
+    assert [response["reward"] for response in responses] == [1.0] * 3
+    assert [record["output"]["answer"] for record in RunFolder(tmp_path / "run").records()] == ["13"] * 3
+    tokens = responses[0]["observation_tokens"]
+    assert [processor.decode(tokens[start:end]) for start, end in responses[0]["action_ranges"]] == WALK_CELLS

@@ -219,8 +219,8 @@ def test_prompts_read_alike_in_every_layout(tmp_path):
     depth = [{"path": str(tmp_path / "depth.npy"), "camera": camera}]
     assert "depth" in read_prompt("<image>", [str(path)], depth)[0].images[0].info
     assert "depth" in read_prompt("<image>", [photo(1)], depth)[0].images[0].info
-    with pytest.raises(InputError, match="not video"):
-        read_prompt([{"role": "user", "content": [{"type": "video"}]}])
+    with pytest.raises(InputError, match="not audio"):
+        read_prompt([{"role": "user", "content": [{"type": "audio"}]}])
 
 
 def test_many_writers_share_a_folder_and_mend_a_torn_line(tmp_path):

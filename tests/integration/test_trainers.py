@@ -9,6 +9,7 @@ import ray
 from tests.integration.environments import ROOT, python_of, variables
 from tests.integration.fake_tools import SUM_BYTES
 from tests.integration.stored import Stored
+from tests.sessions import fakes as with_state
 from toolshed.integration._sharing import shared
 
 pytestmark = pytest.mark.slow
@@ -34,13 +35,15 @@ def test_verl(pythons):
     run_cases(pythons["verl"], "verl")
 
 
-def test_openrlhf(pythons, toolkit, tmp_path):
+def test_openrlhf(pythons, toolkit, start_tools_once, tmp_path):
     with (
         Stored(toolkit) as stored,
         shared(toolkit, tmp_path) as tools_yaml,
+        shared(start_tools_once(with_state.TOOLS), tmp_path / "cells", interface="code") as cells_yaml,
         concurrent.futures.ThreadPoolExecutor() as threads,
     ):
         given = {"TEST_TOOLS_YAML": str(tools_yaml), "TEST_SERVER_RAY": ray.__version__}
+        given["TEST_CELLS_YAML"] = str(cells_yaml)
         cases, held = threads.submit(run_cases, pythons["openrlhf"], "openrlhf", **given), []
         while concurrent.futures.wait([cases], 0.1).not_done:
             held.append((stored.ray_bytes(), stored.segments()))

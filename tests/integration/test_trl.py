@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.integration.fake_tools import TOOLS
 from tests.integration.scripts import call
+from tests.sessions import fakes as with_state
 from toolshed.agent import Checkpoint, Limits, Message, create_provider, hermes, run_episode
 from toolshed.datasets.sharegpt import read_sharegpt, write_sharegpt
 from toolshed.errors import ConfigError, InputError
@@ -121,6 +122,31 @@ def test_rollouts_chain_three_tools_and_keep_their_own_variables(grpo, script):
         for group, value in (("q/00000", 11), ("q/00001", 21))
         for _ in range(2)
     ]
+
+
+def test_rollouts_in_cells_have_sessions_of_their_own(
+    grpo, script, start_tools_once, model, tmp_path, monkeypatch
+):
+    import transformers
+    import trl
+
+    toolkit, masks = start_tools_once(with_state.TOOLS), []
+    compute_loss = trl.GRPOTrainer.compute_loss
+
+    def noting(self, model, inputs, *args, **kwargs):
+        masks.extend(
+            zip(inputs["completion_ids"], inputs["completion_mask"] * inputs["tool_mask"], strict=True)
+        )
+        return compute_loss(self, model, inputs, *args, **kwargs)
+
+    monkeypatch.setattr(trl.GRPOTrainer, "compute_loss", noting)
+    script(lambda turn, _: [*with_state.WALK_TURNS, "Said after the end."][turn])
+    options = {"scoring": {"task": "tests.sessions.fakes:reached"}, "rollouts": {"interface": "code"}}
+    records, steps = grpo(toolkit=toolkit, data=with_state.write_walks(tmp_path, 2), **options)
+    assert sorted(record["output"]["answer"] for record in records) == ["13", "13", "23", "23"]
+    assert steps[0]["reward"] == 1 and Checkpoint.read(tmp_path / "model").interface == "code"
+    tokenizer = transformers.AutoProcessor.from_pretrained(model).tokenizer
+    assert {tokenizer.decode(ids[mask.bool()]) for ids, mask in masks} == {"".join(with_state.WALK_CELLS)}
 
 
 @pytest.mark.parametrize("template", ["qwen2_5_vl", "qwen3_vl"])

@@ -56,15 +56,15 @@ def worker_for(config, policy, kind=AgentLoopWorker):
 
 
 def rows_for(worker, folder, questions):
-    """(question, image, truth) triples, through a Parquet file and verl's dataset."""
+    """(question, image, truth) triples, with any `extra_info` after them, through verl's dataset."""
     rows = []
-    for index, (question, image, truth) in enumerate(questions):
+    for index, (question, image, truth, *extra) in enumerate(questions):
         image.save(file := io.BytesIO(), "PNG", compress_level=1)
         row = {"prompt": [{"role": "user", "content": question}], "images": [{"bytes": file.getvalue()}]}
         row |= {
             "data_source": "tests",
             "reward_model": {"ground_truth": truth},
-            "extra_info": {"index": index},
+            "extra_info": {"index": index} | dict(*extra),
         }
         rows.append(row)
     pandas.DataFrame(rows).to_parquet(path := folder / f"{uuid.uuid4().hex}.parquet")

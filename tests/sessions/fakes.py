@@ -1,5 +1,6 @@
 """Fake tools, a scorer and scripted models for episodes with state."""
 
+import json
 import os
 import signal
 import time
@@ -30,12 +31,11 @@ class FakeWalk(BaseTool):
         Args:
             by: Its length.
         """
-        session = _session
-        if session["crash"] and session["x"] % 10 == 2 and not Path(session["crash"]).exists():
-            Path(session["crash"]).touch()
+        if _session["crash"] and _session["x"] % 10 == 2 and not Path(_session["crash"]).exists():
+            Path(_session["crash"]).touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        session["x"] += by
-        return session["x"]
+        _session["x"] += by
+        return _session["x"]
 
 
 class FakeRuler(BaseTool):
@@ -82,11 +82,32 @@ def cell(code):
     return f"<think>Let me see.</think>\n```python\n{code}\n```"
 
 
+#: Three steps in two cells, and then the position as the answer.
+WALK_CELLS = [
+    cell("def step():\n    return toolkit.walk.step()\nseen = [step()]\nshow(images[0])"),
+    cell("seen += [step(), step()]"),
+    cell("final_answer(seen[-1])"),
+]
+WALK_TURNS = [f"{each}\n<output>made up</output>" for each in WALK_CELLS]
+
+
 def walk_in_cells(messages):
-    """Three steps in two cells, and then the position as the answer."""
-    cells = ["def step():\n    return toolkit.walk.step()\nseen = [step()]", "seen += [step(), step()]"]
-    turn = sum(message.role == "assistant" for message in messages)
-    return cell([*cells, "final_answer(seen[-1])"][turn]) + "\n<output>made up</output>"
+    return WALK_TURNS[sum(message.role == "assistant" for message in messages)]
+
+
+def walk_in_calls(messages):
+    replies = [message.text for message in messages if message.role == "tool"]
+    return f"<answer>{replies[-1]}</answer>" if len(replies) == 3 else {"name": "walk.step", "arguments": {}}
+
+
+def write_walks(folder, count, **extra):
+    """A table of walks from 10, 20 and so on."""
+    Image.new("RGB", (40, 40)).save(folder / "line.png")
+    with (folder / "walks.jsonl").open("w") as file:
+        for start in range(10, 10 * count + 1, 10):
+            row = {"question": f"Walk from {start}.", "image": "line.png", "answer": str(start + 3)}
+            print(json.dumps(row | {"extra_info": {"start": start, **extra}}), file=file)
+    return folder / "walks.jsonl"
 
 
 TOOLS = {

@@ -170,4 +170,5 @@ def _sample(record: Mapping[str, Any]) -> ScorerInput:
         extra=copy.deepcopy(asked.get("extra", {})),
         calls=plain(record["calls"]),
         options=dict(asked.get("options", {})),
+        sessions=plain(record.get("sessions", {})),
     )

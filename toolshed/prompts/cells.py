@@ -54,11 +54,12 @@ def cells_prompt(schemas: Sequence[Schema]) -> str:
 def _documentation(function: Schema) -> str:
     parameters = function.get("parameters") or {}
     signature, notes = [], []
-    for name, schema in parameters.get("properties", {}).items():
-        optional = "" if name in parameters.get("required", ()) else f"={schema.get('default')!r}"
+    required = parameters.get("required", ())
+    for name, schema in sorted(parameters.get("properties", {}).items(), key=lambda p: p[0] not in required):
+        optional = "" if name in required else f"={schema.get('default')!r}"
         signature.append(name + optional)
         kind = _PYTHON_TYPES.get(str(schema.get("type")), "any")
         choices = f" One of {schema['enum']}." if "enum" in schema else ""
         notes.append(f"- {name} ({kind}): {schema.get('description', '')}{choices}".rstrip(": "))
-    head = f"toolkit.{function['name']}({', '.join(signature)})"
+    head = f"toolkit.{function['name']}({', '.join(['*', *signature]) if signature else ''})"
     return "\n".join(filter(None, [head, *function.get("description", "").splitlines(), *notes]))

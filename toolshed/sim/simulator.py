@@ -39,7 +39,11 @@ class Simulator:
             raise ConfigError(f"depth_noise is {depth_noise}; give metres from 0 to below 1, such as 0.003.")
         self._size, self._depth_noise = size, depth_noise
         self._thread = ThreadPoolExecutor(1, "simulator")  # OpenGL's context lives in one thread
-        self._run(lambda: self._build(scene))
+        try:
+            self._run(lambda: self._build(scene))
+        except BaseException:
+            self._thread.shutdown()
+            raise
 
     def reset(self, scene: int | Layout) -> None:
         def swap() -> None:
@@ -88,6 +92,26 @@ class Simulator:
     def held(self) -> int | None:
         """The index of the object that is in the gripper."""
         return self._run(lambda: self._hand.held)
+
+    def names(self) -> list[str]:
+        """The objects' names, such as `red box`."""
+        return self._run(lambda: [placed.name for placed in self._world.layout.objects])
+
+    def supports(self) -> list[list[str]]:
+        """For each object, what it rests on: `table`, `floor`, or the lower objects that it touches."""
+        names, heights = self.names(), [pose[2, 3] for pose in self.poses()]
+        bodies = self._world.bodies
+        touching = self._run(lambda: [self._world.touching(body) for body in bodies])
+        return [
+            ["table" if height > 0 else "floor"]
+            if 0 in touched  # body 0 is all that is fixed
+            else [
+                name
+                for name, z, body in zip(names, heights, bodies, strict=True)
+                if body in touched and z < height
+            ]
+            for height, touched in zip(heights, touching, strict=True)
+        ]
 
     def _build(self, scene: int | Layout) -> None:
         self._world = World(scene if isinstance(scene, Layout) else random_layout(scene), self._size)

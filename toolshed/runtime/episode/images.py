@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ class Images:
     def __init__(self, inputs: Sequence[Image] = ()) -> None:
         self.entries: list[Any] = list(inputs)
         self._packed: dict[int, Any] = {}  # by image_index, the handle that was made to send it to a pool
+        self._packing = threading.Lock()
         self._returned: dict[int, tuple[ToolResult, int]] = {}  # by image_index, its result and position
 
     def __len__(self) -> int:
@@ -59,11 +61,17 @@ class Images:
             raise BadCall(f"There is no image {index}. {self._valid_indices()}")
         if not for_pool:
             return self.entries[index]
-        if index not in self._packed:
-            from toolshed.runtime.transport.payloads import pack
+        if not isinstance(self.entries[index], Image):  # a handle already
+            return self.entries[index]
+        return self._packed[index] if index in self._packed else await asyncio.to_thread(self._pack, index)
 
-            self._packed.setdefault(index, await asyncio.to_thread(pack, self.entries[index]))
-        return self._packed[index]
+    def _pack(self, index: int) -> Any:
+        from toolshed.runtime.transport.payloads import pack
+
+        with self._packing:  # once, though a turn's calls ask for it together
+            if index not in self._packed:
+                self._packed[index] = pack(self.entries[index])
+            return self._packed[index]
 
     def check_argument(self, value: Any) -> None:
         """Refuse what a model wrote in place of an index."""
