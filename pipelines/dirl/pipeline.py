@@ -107,7 +107,7 @@ class Dirl:
         return {"stages": list(stages), "tools": tools, "cluster": cluster}
 
     def describe_plan(self) -> str:
-        training = [step.name for step in self._left() if step.name in ("pointing", "rl")]
+        training = [step.name for step in self._likely_left() if step.name in ("pointing", "rl")]
         commands = {name: self._stages.describe_grpo(name) for name in training}
         return "\n".join(f"The trainer of {name} runs:\n{text}" for name, text in commands.items() if text)
 
@@ -162,7 +162,7 @@ class Dirl:
         self._left()
 
     def _likely_left(self) -> list[Step]:
-        """Every chosen step, if the folders do not fit the settings. `_check_stages` reports that."""
+        """Every chosen step if the folders do not fit the settings, or an earlier job has yet to run."""
         try:
             return self._left()
         except ConfigError:

@@ -50,6 +50,8 @@ def test_each_stage_is_a_job_with_the_nodes_and_tools_that_it_uses(paper):
         ("rl", ["SFT"], ("2", "8"), 5),
         ("eval", ["RL"], ("2", "8"), 5),
     ]
+    sft = ran.out.split("#!/bin/bash")[3]
+    assert "--cpus-per-task=8\n" in sft and "--mem=61440M" in sft  # an eighth of a node
 
 
 @pytest.fixture
