@@ -7,6 +7,7 @@ table, real SAM 2.1 tiny, and the depth and box tools. Seeds below 1000 are for 
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import math
 import sys
@@ -66,11 +67,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         out = options.out or Path(scratch)
         seeds = range(options.first_seed, options.first_seed + options.scenes)
-        scenes = {f"{seed}.png": scene_of(seed) for seed in seeds}
-        for seed, scene in zip(seeds, scenes.values(), strict=True):
-            write_photo(scene, seed, out / "photos", options.depth_noise)
-        run = RunFolder(out / "run")
-        if (run.summary() or {}).get("samples", {}).get("ok") != len(scenes):
+        run, scene_at = RunFolder(out / "run"), functools.cache(scene_of)
+        if (run.summary() or {}).get("samples", {}).get("ok") != len(seeds):
+            for seed in seeds:
+                write_photo(scene_at(seed), seed, out / "photos", options.depth_noise)
             annotate(out / "photos", run.path, not options.colour_masks)
         if options.scaling:
             for images in (options.scaling, 10 * options.scaling):
@@ -78,7 +78,9 @@ def main() -> int:
                 print(f"{images:,} images: {seconds:.1f} CPU seconds, {peak:.0f} MB at the peak")
             return 0
         questions([str(run.path), str(out / "questions.parquet"), "--force"])
-        verdicts, choices = check(out / "questions.parquet", scenes)
+        verdicts, choices = check(
+            out / "questions.parquet", {f"{seed}.png": scene_at(seed) for seed in seeds}
+        )
     for kind, right in sorted(verdicts.items()):
         print(f"{kind:<16} {sum(right):>4} of {len(right):>4}")
     every = [verdict for right in verdicts.values() for verdict in right]

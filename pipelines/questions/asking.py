@@ -69,8 +69,7 @@ class Asker:
         rng = random.Random(f"{self._settings.seed} {kind} {image.file!a}")
         asked_about: set[object] = set()
         for candidate in self._candidates(kind, image, rng):
-            # A built-in type offers the same fact in several orders of its objects.
-            subject = frozenset(one.index for one in candidate.objects) if kind in TYPES else candidate.text
+            subject = candidate.text, tuple(one.index for one in candidate.objects)
             caveats = _caveats(image, candidate)
             if subject in asked_about:
                 continue

@@ -75,7 +75,8 @@ _HIGHER = [
 
 def distance(image: AnnotatedImage, rng: random.Random) -> Iterator[Candidate]:
     for first, second in groups(rng, image.measured, 2):
-        if (apart := _apart(first, second)) > 2 * (first.error + second.error):
+        apart = _apart(first, second)
+        if first.index < second.index and apart > 2 * (first.error + second.error):
             yield measurement(
                 rng, rng.choice(_DISTANCE).format(first, second), apart, objects=[first, second]
             )

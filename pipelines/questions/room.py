@@ -72,6 +72,8 @@ def fit(image: AnnotatedImage, rng: random.Random) -> Iterator[Candidate]:
     boxes = {i: found["box_3d"] for i, found in enumerate(image.annotation["objects"]) if found["box_3d"]}
     outlines = {i: shapely.MultiPoint(box["corners"] @ axes).convex_hull for i, box in boxes.items()}
     for one, first, second in groups(rng, image.measured, 3):
+        if first.index > second.index:  # the same gap again
+            continue
         error = first.error + second.error
         if abs(_foot(first, up) - _foot(second, up)) > error:  # they stand on different surfaces
             continue
