@@ -89,8 +89,13 @@ def _own_figure(
     if not known[0].mean_of_types:
         return ResultLine(f"{name} (without {', '.join(known[0].uncounted_types)})", list(counted))
     sizes = Counter((one.benchmark, one.type) for one in counted.values())
-    types = Counter(benchmark for benchmark, _ in sizes)
-    weights = [1 / sizes[one.benchmark, one.type] / types[one.benchmark] for one in counted.values()]
+    groups = {
+        (benchmark, kind): (benchmark, BENCHMARKS[benchmark].group_of(kind)) for benchmark, kind in sizes
+    }
+    members = Counter(groups.values())
+    types = Counter(benchmark for benchmark, _ in members)
+    keys = [(one.benchmark, one.type) for one in counted.values()]
+    weights = [1 / sizes[key] / members[groups[key]] / types[key[0]] for key in keys]
     return ResultLine(
         f"{name} (mean of {'types' if len(benchmarks) == 1 else 'sets'})", list(counted), weights=weights
     )
