@@ -255,6 +255,42 @@ def test_a_tools_error_comes_with_its_traceback(page, server):
     expect(page.locator(".call .traceback")).to_contain_text("fake_tools.py")
 
 
+def writes_cells(messages):
+    if "second" in messages[-1].text:
+        return "```python\nfinal_answer(side * side)\n```"
+    return (
+        "It is set." if "<output>" in messages[-1].text else "```python\nside = 7\nprint('stored', side)\n```"
+    )
+
+
+def test_the_model_can_write_cells_in_a_kernel_that_ends_with_the_conversation(
+    page, serve, server, start_tools_once, tmp_path
+):
+    page.goto(server.url)
+    expect(page.get_by_label("How the model uses tools")).to_be_disabled()  # it has no code executor
+
+    toolkit = start_tools_once({"code_executor": {"args": {"persistent": True}, "timeout": 300}})
+    page.goto(serve(toolkit=toolkit, policy={"name": "scripted", "replies": writes_cells}).url)
+    page.get_by_role("button", name="Model settings").click()
+    page.get_by_label("How the model uses tools").select_option("code")
+    page.keyboard.press("Escape")
+    say(page, "The first", "It is set.")
+    expect(page.locator(".cell")).to_contain_text("stored 7")
+    expect(page.get_by_text("print('stored', side)")).to_have_count(1)
+    say(page, "The second", "Answer49")
+    expect(page.get_by_role("button", name="Continue")).to_have_count(0)
+    (example,) = json.loads((exported(page, "ShareGPT", tmp_path) / "data" / "train.json").read_text())
+    assert "<output>" in example["conversations"][2]["content"] and "<tool_call>" not in json.dumps(example)
+
+    def kernels():
+        return toolkit.get_tool_status()["code_executor"]["sessions"]
+
+    assert kernels() == 1
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete this conversation").click()
+    wait_until(lambda: kernels() == 0)
+
+
 def test_a_reply_streams_and_an_empty_model_field_follows_the_server(served, model):
     model.stream_may_end = threading.Event()
     send(served, "Hello")

@@ -57,6 +57,8 @@ def test_figures_cover_the_last_ten_seconds():
         ),
         ({"a": pool(0.5, 0), "b": pool(0, 3, 0, "starting")}, "b", "no replica is ready"),
         ({"a": pool(0.5, 0), "b": pool(0, 0, 0, "dead")}, None, "No replica is ready for b."),
+        ({"a": pool(0.5, 0), "b": pool(0, 0, 0, "starting")}, None, "No replica is ready yet for b."),
+        ({"a": pool(0.5, 0), "b": figures(History(), 0, Counter())}, None, "no news from b."),
         ({"a": pool(0.3, 0.1), "b": pool(0.6, 0)}, None, "busiest tool is b, at 60%"),
         ({"a": pool(0, 0, 0)}, None, "No tool has been called"),
     ],

@@ -98,7 +98,7 @@ class _Handlers:
             self._methods |= chosen
         self._single = single
         self._sessions = Sessions(
-            lambda: toolkit.episode(allowed=set(self._methods), local_tools=[own]),
+            lambda: toolkit.episode(allowed=set(self._methods), local_tools=[own], restart_sessions=True),
             idle_s,
             max_sessions,
             single,

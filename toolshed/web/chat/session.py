@@ -66,7 +66,11 @@ class Chat:
 
     def __init__(self, folder: ChatFolder, conversation: Conversation, toolkit: ToolkitClient | None) -> None:
         self.folder, self.saved_at = folder, folder.changed_at()
-        self.episode = toolkit.episode(conversation.images) if toolkit else Episode(None, conversation.images)
+        self.episode = (
+            toolkit.episode(conversation.images, restart_sessions=True)
+            if toolkit
+            else Episode(None, conversation.images)
+        )
         for name, history in conversation.variables.items():
             for value in history:
                 self.episode.store(name, value)

@@ -36,6 +36,7 @@ class Figures:
     starting: int = 0  # the replicas that are loading
     recent: Counter[str] = field(default_factory=Counter)  # the outcomes of the latest calls
     is_failing: bool = False
+    answers: bool = True  # whether its pool has reported just now
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Verdict:
 
 def figures(history: History, now: float, recent: Counter[str]) -> Figures:
     if history.state != "up":  # what it last reported is no longer so
-        return Figures(0, 0.0, 0.0, 0.0, None, None, None)
+        return Figures(0, 0.0, 0.0, 0.0, None, None, None, answers=False)
     failures = sum(recent[outcome] for outcome in _FAILURES)
     since = now - WINDOW_S
     samples = list(itertools.takewhile(lambda sample: sample.at > since, history.samples.newest_first()))
@@ -105,6 +106,8 @@ def judge(tools: Mapping[str, Figures]) -> Verdict:
     worst = tools[name]
     if worst.queued >= LEAST_QUEUE:
         return Verdict("warn", f"{name} is the bottleneck", _reason(worst), name)
+    if silent := [name for name, tool in tools.items() if not tool.answers]:
+        return Verdict("warn", "Not every pool answers", f"There is no news from {', '.join(silent)}.")
     if down := [name for name, tool in tools.items() if not tool.replicas]:
         if all(tools[name].starting for name in down):
             return Verdict("warn", "Tools are starting", f"No replica is ready yet for {', '.join(down)}.")

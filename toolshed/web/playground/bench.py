@@ -43,7 +43,7 @@ class Bench:
         self.id = uuid.uuid4().hex
         self.scenes: dict[str, Scene] = {}
         self._store = site.images
-        self._episode: Episode = site.tools().episode(max_reply_chars=_MOST_CHARS)
+        self._episode: Episode = site.tools().episode(max_reply_chars=_MOST_CHARS, restart_sessions=True)
         self._lock = asyncio.Lock()
         self._pending: list[str] = []  # the names of the calls that run or wait
         self._images: list[dict[str, Any]] = []

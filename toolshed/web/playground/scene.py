@@ -18,7 +18,7 @@ from toolshed.web.previews import is_reconstruction
 MOST_POINTS = 400_000
 _FEWEST_POINTS = 100  # fewer are corners or places, not a scene
 _MARK_M = 0.03
-_CAMERA_SHARE = 0.06  # a camera's drawn length, as a share of the scene's size
+_CAMERA_SHARE = 0.04  # a camera's drawn length, as a share of the scene's size
 
 
 @dataclass
@@ -69,9 +69,10 @@ def joined_scene_of(value: Any) -> Scene | None:
     rows = sample_rows(len(value["points"]), MOST_POINTS)
     points, colours = np.asarray(value["points"], "<f4")[rows], np.asarray(value["colors"], np.uint8)[rows]
     poses = np.asarray(value["poses"], float)
-    corners = np.concatenate([np.percentile(points, [3, 97], axis=0), poses[:, :3, 3]])
+    # The view opens on the cameras and the middle of the cloud. A far floor would make both small.
+    corners = np.concatenate([np.percentile(points, [20, 80], axis=0), poses[:, :3, 3]])
     low, high = corners.min(axis=0), corners.max(axis=0)
-    size = max(float(np.linalg.norm(high - low)), 0.01)
+    size = max(1.6 * float(np.linalg.norm(high - low)), 0.01)
     view = {"points": len(points), "total": len(value["points"]), "centre": ((low + high) / 2).tolist()}
     view |= {"size": size, "spacing": 0.0, "level": _level_axes(np.asarray(value["up"], float)).tolist()}
     shapes = [

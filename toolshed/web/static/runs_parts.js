@@ -61,9 +61,9 @@ export function pager({ start, page, matches, items }, go) {
 export const segments = (choices, current, choose) => el("div", { class: "segments" }, choices.map(([value, label]) =>
   el("button", { "aria-pressed": String(value === (current ?? "")), click: () => choose(value) }, label)));
 
-/** The server's tables, of which the first starts open. `opened` keeps the reader's choice, by title. */
+/** The server's tables, of which the first two start open. `opened` keeps the reader's choice, by title. */
 export const tablePanels = (tables, opened) => tables.map((one, at) =>
-  el("details", { class: "panel results", open: opened[one.title] ?? at === 0, toggle: ({ target }) => (opened[one.title] = target.open) },
+  el("details", { class: "panel results", open: opened[one.title] ?? at < 2, toggle: ({ target }) => (opened[one.title] = target.open) },
     el("summary", {}, one.title), table(one)));
 
 const MENUS = { result: "Result", benchmark: "Benchmark", type: "Type", task: "Task", tool: "Tool", outcome: "Call outcome" };
