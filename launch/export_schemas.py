@@ -9,6 +9,7 @@ from pathlib import Path
 
 import toolshed
 from toolshed._util.command import guarded
+from toolshed.prompts.variables import keeps_variables
 from toolshed.tools_yaml import build_tools_yaml, write_tools_yaml
 
 
@@ -32,7 +33,11 @@ def _export(argv: list[str]) -> int:
     args = parser.parse_args(argv)
 
     toolkit = toolshed.get_toolkit(router_name=args.router_name, namespace=args.namespace)
-    entries = toolkit.export_openai_schemas(use_image_by_index=args.use_image_by_index)
+    # A persistent code executor is listed as any tool is, since `interface: code` runs cells with it.
+    is_persistent = keeps_variables(toolkit.export_openai_schemas(include_code_executor=True))
+    entries = toolkit.export_openai_schemas(
+        include_code_executor=is_persistent, use_image_by_index=args.use_image_by_index
+    )
     text = build_tools_yaml(
         entries,
         router_name=args.router_name,

@@ -9,7 +9,9 @@ from PIL import Image
 from tests.evaluation.tables import evaluate
 from tests.runtime.fake_tools import wait_until
 from tests.sessions.fakes import TOOLS, WALK_CELLS, write_walks
+from toolshed.integration._rollouts import Rollouts
 from toolshed.launch.cli import main
+from toolshed.launch.export_schemas import main as export_schemas
 from toolshed.serving.http_client import RemoteToolkit
 from toolshed.serving.http_server import EpisodeServer
 
@@ -76,6 +78,14 @@ async def test_one_worker_serves_cells_that_wait_together_and_their_call_runs_on
     assert toolkit.get_per_actor_stats("ruler")[0]["widths"] == 1
     for episode in episodes:
         episode.close()
+
+
+def test_an_exported_tools_yaml_lets_a_trainer_use_cells(toolkit, tmp_path):
+    path = tmp_path / "tools.yaml"
+    assert (
+        export_schemas(["-o", str(path), "--router-name", toolkit.router_name, "--use-image-by-index"]) == 0
+    )
+    assert Rollouts.from_file(path, interface="code").tools.schemas == toolkit.episode().schemas()
 
 
 async def test_sessions_and_cells_work_over_http(toolkit):

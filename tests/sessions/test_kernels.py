@@ -13,6 +13,7 @@ from tests.runtime.fake_tools import wait_until
 from tests.sessions.fakes import FakeRuler, FakeWalk
 from toolshed import Episode
 from toolshed.errors import ConfigError, ToolFault
+from toolshed.sandbox.launcher import Sandbox
 from toolshed.tools.code_executor_tool import CodeExecutorTool
 
 
@@ -194,3 +195,22 @@ def test_a_kernel_keeps_no_right_of_the_fork_server(open_episode, tool):
 def test_preload_needs_persistent():
     with pytest.raises(ConfigError, match="preload"):
         CodeExecutorTool(preload=["scipy"])
+
+
+@pytest.mark.slow
+def test_a_module_that_cannot_be_preloaded_is_named():
+    with pytest.raises(ConfigError, match="No module named 'no_such_module'"):
+        CodeExecutorTool(persistent=True, preload=["no_such_module"])
+
+
+@pytest.mark.slow
+def test_where_forking_is_forbidden_each_kernel_gets_a_whole_sandbox(monkeypatch, caplog):
+    def refuse(self):
+        raise ToolFault("unshare: Operation not permitted")
+
+    monkeypatch.setattr(Sandbox, "fork", refuse)
+    with Episode(None, local_tools=[CodeExecutorTool(persistent=True, timeout=60)]) as episode:
+        run(episode, "import os, socket; pid = os.getpid()")
+        assert run(episode, "pid").value[0] == 2 and "has no network" in run(episode, "socket.socket()").text
+        episode.close_sessions()
+    assert "a whole sandbox" in caplog.text and "Operation not permitted" in caplog.text

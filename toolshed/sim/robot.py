@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -116,8 +115,8 @@ class SimulatedRobot(RobotBase):
         return self._move("Placement", _session, lambda simulator: simulator.place(point))
 
     def _move(self, what: str, session: _Session, motion: Callable[[Simulator], Motion]) -> ToolResult:
-        started = time.monotonic()
+        started = session.simulator.time()  # not the clock's, so that the same motion gives the same reply
         done = motion(session.simulator)
         session.motions += 1
-        took = time.monotonic() - started
+        took = round(session.simulator.time() - started, 3)
         return self._moved(what, done.success, took, session.simulator.image(), done.message)

@@ -93,6 +93,10 @@ class Simulator:
         """The index of the object that is in the gripper."""
         return self._run(lambda: self._hand.held)
 
+    def time(self) -> float:
+        """The simulated seconds since the scene was set up."""
+        return self._run(lambda: float(self._world.data.time))
+
     def names(self) -> list[str]:
         """The objects' names, such as `red box`."""
         return self._run(lambda: [placed.name for placed in self._world.layout.objects])

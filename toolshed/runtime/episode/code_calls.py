@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from toolshed.errors import BadCall
 from toolshed.runtime.episode.dispatch import Dispatcher
@@ -29,13 +29,6 @@ class ToolRequest:
     method: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-
-
-class Origin(NamedTuple):
-    """Which call stored a variable's latest value."""
-
-    number: int
-    function: str  # empty for a value that the episode was given
 
 
 async def serve_requests(

@@ -16,11 +16,12 @@ from toolshed._util.event_loop import run_blocking
 from toolshed._util.log_context import call_context
 from toolshed.errors import BadCall, ToolFault, ToolshedError, unknown
 from toolshed.runtime.episode.arguments import check_names, image_index, parse_arguments, takes_image_index
-from toolshed.runtime.episode.code_calls import SPECS, Origin, ToolRequest, serve_requests
+from toolshed.runtime.episode.code_calls import SPECS, ToolRequest, serve_requests
 from toolshed.runtime.episode.dispatch import Dispatcher
 from toolshed.runtime.episode.images import Images
 from toolshed.runtime.episode.ordering import OrderedCall, after, wait
 from toolshed.runtime.episode.protocol import ToolCaller
+from toolshed.runtime.episode.provenance import Provenance
 from toolshed.runtime.episode.variables import Variables, references, with_base_names
 from toolshed.sdk.base import BaseTool
 from toolshed.sdk.names import spelled_like, underscored
@@ -86,8 +87,7 @@ class Episode:
         self.variables = Variables()
         self.calls: list[CallRecord] = []
         self._acted = False
-        self._makers: dict[int, OrderedCall] = {}  # the calls that stored variables, by number
-        self._failed: list[OrderedCall] = []  # the calls that can store variables, and failed
+        self._provenance = Provenance(self.variables)
         self._tools = Dispatcher(toolkit, local_tools, self.context, restart_sessions)
         self._specs = self._tools.specs
         self._wording = episode_wording(self._specs.values())
@@ -219,7 +219,7 @@ class Episode:
         finally:
             self._open.remove(call)
             if call.outcome != "ok" and call.stores:
-                self._failed.append(call)
+                self._provenance.note_failed(call)
             call.end()
         record = name, arguments, result.outcome, result.text, call.variables, call.images, result.info
         self.calls.append(CallRecord(*record, started_at, time.time()))
@@ -267,7 +267,7 @@ class Episode:
             acting = [other for other in earlier if other.acts_on == tool or (has_state and other.runs_code)]
             await after(acting, "ended")
         if call.acts_on:
-            self._refuse_outdated(used, call)
+            self._provenance.refuse_outdated(used, call)
         if in_text:
             arguments = await asyncio.to_thread(self.variables.resolve, arguments, call.number)
         elif self.enable_variables:
@@ -313,19 +313,6 @@ class Episode:
             named["image"] = await self._images.argument(index, not self._tools.is_in_process(tool))
         return await self._send(call, tool, method, named, request.args)
 
-    def _refuse_outdated(self, names: set[str], call: OrderedCall) -> None:
-        """A robot must not move to an old pose because the call that was to plan a new one failed."""
-        for name in names:
-            made = self.variables.stored_by(name, call.number)
-            since = [
-                other for other in self._failed if made is not None and made < other.number < call.number
-            ]
-            if any(other.was_to_renew(name, self._makers.get(made or 0)) for other in since):
-                raise BadCall(
-                    f"The last call that was to store ${name} gave none, so nothing was done. Store it "
-                    f"again, or name an earlier value, such as ${name}_1."
-                )
-
     def _hidden_arguments(self, method: MethodSpec, call: OrderedCall) -> dict[str, Any]:
         wanted = [name for name in method.names if name.startswith("_") and name != SESSION]
         if not wanted:
@@ -336,18 +323,10 @@ class Episode:
             "_inputs": self._images.input_indices(),
             "_allowed": None if self.allowed is None else sorted(self.allowed),
             "_context": self.context,
-            "_origins": self._origins(call),
+            "_origins": self._provenance.origins(call),
             SPECS: self._specs,
         }
         return {name: offered[name] for name in wanted if name in offered}
-
-    def _origins(self, call: OrderedCall) -> dict[str, Origin]:
-        numbers = {name: self.variables.stored_by(name, call.number) for name in self.variables}
-        return {
-            name: Origin(number, self._makers[number].name if number in self._makers else "")
-            for name, number in numbers.items()
-            if number is not None
-        }
 
     async def _keep(self, result: ToolResult, call: OrderedCall, earlier: list[OrderedCall]) -> None:
         """Take in a result's variables and images, in the order of the calls, and finish its text."""
@@ -360,7 +339,7 @@ class Episode:
             self.variables.store(name, value, call.number)
         call.variables = list(variables)
         if variables:
-            self._makers[call.number] = call
+            self._provenance.note_stored(call)
         call.stored.set_result(None)
         # The numbers of images and of replaced values are settled only once those before them have ended.
         await wait(other.ended for other in earlier if images or set(other.variables) & set(variables))

@@ -12,7 +12,8 @@ import pydantic
 from PIL.Image import Image
 
 from toolshed.errors import BadCall, StartError, ToolFault
-from toolshed.runtime.episode.code_calls import Origin, ToolRequest
+from toolshed.runtime.episode.code_calls import ToolRequest
+from toolshed.runtime.episode.provenance import Origin
 from toolshed.sandbox.bridge import Bridge
 from toolshed.sandbox.cell import Cell
 from toolshed.sandbox.kernel import Kernel, Run
