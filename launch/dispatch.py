@@ -10,7 +10,8 @@ from toolshed.errors import ConfigError
 
 from .config.settings import Settings
 from .local_jobs import card_sets, run_as_local_jobs, wants_local_jobs
-from .running.driver import by_stage, check_run, describe_plan, run_tasks
+from .preflight import require_ready
+from .running.driver import by_stage, describe_plan, run_tasks
 from .running.sweep import RunResult, Sweep, conclude, describe, exit_code
 from .slurm.follow import follow
 from .slurm.request import request_for
@@ -26,8 +27,12 @@ def results_of(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunRes
     places = {task.settings["cluster"]["kind"] == "slurm" for task in sweep.tasks}
     if len(places) > 1:
         raise ConfigError("A sweep runs either on Slurm or from this machine. Give each its own command.")
+    tried: set[str] = set()
     for settings in {task.out: task.settings for task in sweep.tasks}.values():
-        _check(settings)
+        needs = repr([settings.get(group) for group in ("tools", "policy", "recipe")])
+        # Submitting asks a model's API and the hub, so runs with the same needs do that once.
+        _check(settings, submitting=places == {True} and not only_plan and needs not in tried)
+        tried.add(needs)
     tasks = [part for task in sweep.tasks for part in by_stage(task, apart=places == {True})]
     if not tasks:
         print(f"Every stage is finished. Results are in {sweep.root}")
@@ -47,11 +52,11 @@ def results_of(command: str, sweep: Sweep, only_plan: bool) -> dict[Path, RunRes
     return results
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: Settings, submitting: bool) -> None:
     cluster = settings["cluster"]
     try:
         if not cluster.get("check_in_job"):
-            check_run(settings)
+            require_ready(settings, submitting)
     except ConfigError as error:
         if cluster.get("container"):
             raise ConfigError(
