@@ -137,7 +137,7 @@ def higher(image: AnnotatedImage, rng: random.Random) -> Iterator[Candidate]:
         return
     for high, low in groups(rng, image.measured, 2):
         # The depth's error moves a point along its line of sight, of which only a part is vertical.
-        slopes = [abs(one.centre @ up) / one.distance for one in (high, low)]
+        slopes = [abs(float(one.centre @ up)) / one.distance for one in (high, low)]
         margin = sum(one.error * max(0.5, slope) for one, slope in zip((high, low), slopes, strict=True))
         if (rise := float((high.centre - low.centre) @ up)) > margin:
             evidence = f"the centre of {high} is {rise:.3f} m above that of {low}"
