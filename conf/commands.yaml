@@ -19,6 +19,7 @@ serve: {config: serve, help: "Keep a named tool server up, here or as a Slurm jo
 status: {main: "toolshed.launch.commands.manage:status", help: "List the servers, or show one's tools"}
 logs: {main: "toolshed.launch.commands.manage:logs", help: Print a server's log}
 down: {main: "toolshed.launch.commands.manage:down", help: Stop a server}
+plan: {main: "toolshed.launch.commands.plan:main", help: "Propose replicas for a step, from a run's recorded times"}
 mcp: {main: "toolshed.launch.commands.mcp:main", help: Offer the tools over the Model Context Protocol}
 download: {main: "toolshed.launch.commands.download:main", help: Fetch a tool set's models for nodes that are offline}
 env: {main: "toolshed.launch.commands.env:main", help: Create a tool's own environment}
