@@ -29,7 +29,8 @@ lint: .venv/dev.installed
 	$(BIN)/mypy --strict $(SOURCE)
 
 # All benchmarks run even if one misses its target. One alone: make bench BENCHMARKS=pools
-BENCHMARKS ?= step chaos annotate names depth_error pools rollouts dashboard web_runs agents sandbox geometry eval_scaling eval_margin pick_and_place dirl_tiny
+BENCHMARKS ?= step chaos annotate names depth_error pools rollouts dashboard web_runs agents sandbox kernels \
+	geometry views.poses views.tracking views.cells eval_scaling eval_margin questions pick_and_place dirl_tiny
 bench: .venv/dev.installed system-packages
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; \

@@ -33,6 +33,7 @@ PYTHON = {
     ".images": "attach_camera attach_depth camera_of depth_of load_depth load_image",
     ".integration.openrlhf": "*",
     ".integration.trl": "*",
+    ".launch.api": "*",
     ".mcp_server": "*",
     ".model_server": "ModelServer",
     ".pipelines.runner": "Attempt Pipeline",
