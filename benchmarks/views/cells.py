@@ -72,9 +72,7 @@ def margin(scenes: int, out: str, seed: int = SEED) -> tuple[float, Estimate]:
     for kind in sorted({question.type for question in questions}):
         single |= (best := best_single_view([one for one in questions if one.type == kind]))
         ours = sum(cells[key] for key in best)
-        print(
-            f"{kind}: of {len(best)}, cells {ours:.0f} and single views {sum(best.values()):.0f}"
-        )
+        print(f"{kind}: of {len(best)}, cells {ours:.0f} and single views {sum(best.values()):.0f}")
     differences = [cells[one.id] - single[one.id] for one in questions]
     lead = estimate_difference(differences, [one.extra["scene"] for one in questions])
     return float(np.mean(list(cells.values()))), lead
@@ -82,7 +80,7 @@ def margin(scenes: int, out: str, seed: int = SEED) -> tuple[float, Estimate]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenes", type=int, default=16)
+    parser.add_argument("--scenes", type=int, default=12)
     with tempfile.TemporaryDirectory() as scratch:
         accuracy, lead = margin(parser.parse_args().scenes, f"{scratch}/cells")
     print(

@@ -1,6 +1,6 @@
 """How far the poses of `scene.reconstruct` are from the truth, on a real stereo pair and in the simulator.
 
-Run it as `python -m benchmarks.views.poses`. The matcher's constants were chosen on seeds below 100.
+Run it as `python -m benchmarks.views.poses`. The matcher was developed on seeds below 100.
 """
 
 from __future__ import annotations

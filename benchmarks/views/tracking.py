@@ -1,7 +1,8 @@
 """How well real SAM 2 follows an object through a simulator's video: `python -m benchmarks.views.tracking`.
 
-The frames go through an H.264 file. Of the objects in the first frame, the seed picks one, and it is marked
-by one point. The first frame does not count.
+The frames go through an H.264 file. Of the objects in the first frame, the seed picks one, and its true mask
+there is the prompt, as in the DAVIS benchmark. With `--point` the prompt is one point, which may also mean a
+part of the object. The first frame does not count.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ MODEL = "facebook/sam2.1-hiera-tiny"
 FIRST_SEED = 7000
 
 
-def track_ious(tool: Sam2VideoTool, seed: int, count: int, start: int = 0) -> tuple[str, list[float]]:
+def track_ious(
+    tool: Sam2VideoTool, seed: int, count: int, start: int = 0, by_point: bool = False
+) -> tuple[str, list[float]]:
     """The object's name, and its mask's IoU in each frame but the marked one."""
     views = make_video(seed, count)
     with tempfile.TemporaryDirectory() as folder:
@@ -37,7 +40,8 @@ def track_ious(tool: Sam2VideoTool, seed: int, count: int, start: int = 0) -> tu
     truth = np.array(views.labels) == (chosen := shown[seed % len(shown)])
     row, column = np.unravel_index(ndimage.distance_transform_edt(truth[start]).argmax(), truth[0].shape)
     x, y = (np.array([column, row]) + 0.5) / views.camera.size
-    masks = tool.track(start, x, y, images=frames).value["masks"]
+    prompt = {"x": x, "y": y} if by_point else {"mask": truth[start]}
+    masks = tool.track(start, images=frames, **prompt).value["masks"]
     both, either = (masks & truth).sum(axis=(1, 2)), (masks | truth).sum(axis=(1, 2))
     return views.names[chosen], np.delete(np.where(either, both / either.clip(min=1), 1), start).tolist()
 
@@ -46,10 +50,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--videos", type=int, default=2)
     parser.add_argument("--frames", type=int, default=8)
+    parser.add_argument("--point", action="store_true")
     options = parser.parse_args()
     tool, every = Sam2VideoTool(MODEL, erosion_px=0, no_output_image=True), []
     for seed in range(FIRST_SEED, FIRST_SEED + options.videos):
-        name, ious = track_ious(tool, seed, options.frames)
+        name, ious = track_ious(tool, seed, options.frames, by_point=options.point)
         print(f"Seed {seed}, the {name}: {np.round(ious, 2).tolist()}", flush=True)
         every += ious
     print(f"Mean IoU: {np.mean(every):.3f} over {len(every)} frames (target: 0.8).")
