@@ -65,6 +65,8 @@ def main(argv: list[str]) -> int:
                 )
                 if options.pdb:
                     debugger.post_mortem()
+                if debugger.has_quit:
+                    return 130
     listed = ", ".join(map(str, changed))
     print(f"Calls whose replies differ from the record: {listed}." if changed else "No reply differs.")
     return int(bool(changed))

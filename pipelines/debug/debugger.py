@@ -42,11 +42,14 @@ class Debugger:
     def post_mortem(self) -> None:
         """Open the debugger where the last exception was raised."""
         if self.error is not None:
-            pdb.post_mortem(self.error.__traceback__)
+            debugger = pdb.Pdb(nosigint=True)  # or it would keep Ctrl-C for itself after `c`
+            debugger.reset()
+            debugger.interaction(None, self.error.__traceback__)
+            self.has_quit = debugger.quitting
 
     def _run_stopping(self, tool: BaseTool, method: str, arguments: Mapping[str, Any]) -> ToolResult:
         """It stops in the user's own function, past the validation and the decorators."""
-        code, debugger = inspect.unwrap(getattr(tool, method)).__code__, pdb.Pdb()
+        code, debugger = inspect.unwrap(getattr(tool, method)).__code__, pdb.Pdb(nosigint=True)
 
         def wait_for_method(frame: FrameType, event: str, argument: Any) -> Any:
             if frame.f_code is not code:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 import sys
 import uuid
 
@@ -109,7 +110,9 @@ def test_replay_finds_nothing_until_the_tool_changes(run, install, capsys):
 )
 def test_the_debugger_stops_in_the_tools_own_code(options, keys, status, seen, run, capsys, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO(keys))
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
     found, shown = replay(run, capsys, "dm", *options)
+    assert signal.getsignal(signal.SIGINT) is on_ctrl_c
     assert found == status and seen in shown
 
 
