@@ -12,9 +12,10 @@ from toolshed.errors import ConfigError, StartError
 from toolshed.runtime.cluster import connection as cluster
 from toolshed.runtime.cluster.placement import on_callers_node, place
 from toolshed.runtime.config import NAMESPACE, ROUTER_NAME, parse_tool_configs
+from toolshed.runtime.deployment import Deployment
 from toolshed.runtime.envs.environments import runtime_env
 from toolshed.runtime.registry import find_actor
-from toolshed.runtime.toolkit import DASHBOARD_SUFFIX, Deployment, Toolkit
+from toolshed.runtime.toolkit import DASHBOARD_SUFFIX, Toolkit
 
 
 def start_toolkit(
@@ -61,7 +62,8 @@ def start_toolkit(
 
         app = DashboardPlan(dashboard_port)
     placement = place(configs, placement_group, placement_group_size, detached)
-    deployment = Deployment(router_name, namespace, placement.group)
+    is_confined = placement_group is not None or placement_group_size not in (None, "auto")
+    deployment = Deployment(router_name, namespace, placement.group, is_confined)
     options = {"namespace": namespace, "num_cpus": 0, "max_restarts": -1, **on_callers_node()}
     options |= {"lifetime": "detached" if detached else None, "enable_task_events": False}
     try:

@@ -79,8 +79,8 @@ def test_impure_calls_and_errors_are_never_cached(toolkit, tmp_path):
         assert list(threads.map(lambda _: toolkit.fake.act(1, log).value, range(8))) == [1] * 8
     assert len(lines(log)) == 8
     log = str(tmp_path / "errors")
-    assert toolkit.fake.fail("raise", log, times=1).outcome == "tool_error"
-    assert toolkit.fake.fail("raise", log, times=1).value == "recovered"
+    assert toolkit.fake.fail("raise", log, times=2).outcome == "tool_error"  # on both replicas
+    assert toolkit.fake.fail("raise", log, times=2).value == "recovered"
     log = str(tmp_path / "faults")
     assert toolkit.fake.fail("fault", log, times=3).outcome == "fault"
     assert toolkit.fake.fail("fault", log, times=3).value == "recovered"

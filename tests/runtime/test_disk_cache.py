@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.runtime.fake_tools import fake, lines, wait_until
 from toolshed.runtime.config import parse_tool_configs
+from toolshed.runtime.deployment import tool_source
 from toolshed.runtime.pool import worker
 from toolshed.runtime.pool.disk_cache import DiskCache
 from toolshed.runtime.request import Request
-from toolshed.runtime.toolkit import _tool_source
 
 KEY = "ab" * 16
 
@@ -51,7 +51,7 @@ def test_the_entries_read_longest_ago_are_pruned_and_no_other_file(tmp_path):
 
 def test_entries_of_an_earlier_protocol_are_ignored(tmp_path, monkeypatch):
     """Their pickles name modules that have moved since."""
-    source = _tool_source("fake", parse_tool_configs({"fake": fake()})["fake"], tmp_path)
+    source = tool_source("fake", parse_tool_configs({"fake": fake()})["fake"], tmp_path)
 
     def is_from_disk():
         one = worker.Worker()

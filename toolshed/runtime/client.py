@@ -147,7 +147,7 @@ class ToolkitClient:
     def get_tool_status(self) -> dict[str, dict[str, Any]]:
         """Each pool's replicas, queue, timings, cache and outcomes."""
         return {
-            key: pool.transport.call_blocking("status")
+            key: pool.transport.call_blocking("status", is_quick=True)
             | {"tool_config": self._tools.configs[key].model_dump()}
             for key, pool in self._pools.items()
         }

@@ -9,19 +9,20 @@ import functools
 import threading
 import uuid
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from toolshed._util.event_loop import background_loop, spawn
-from toolshed.errors import ConfigError, StartError
+from toolshed.errors import ConfigError, StartError, ToolshedError
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.discovery import locate
 from toolshed.runtime.pool_client import PoolClient
-from toolshed.runtime.transport.base import Transport
+from toolshed.runtime.transport.base import RayTransport, Stopped, Transport
 from toolshed.runtime.transport.messages import HEARTBEAT_S, Broken, Heartbeat, Loaded
 from toolshed.sdk.spec import ToolSpec
 
+_GRACE_S = 10.0  # how much longer than its tool's time-out a pool may be silent
 _exiting = threading.Event()
 
 
@@ -29,6 +30,7 @@ _exiting = threading.Event()
 class Tools:
     """A toolkit's tools at one time, each by its key in the tool set."""
 
+    listing_id: str
     configs: dict[str, ToolConfig]
     loaded: dict[str, Loaded]
     pools: dict[str, PoolClient]
@@ -67,45 +69,85 @@ class Directory:
         self._name = router_name, namespace
         self._id = uuid.uuid4().hex
         self._beating: set[PoolClient] = set()  # the pools that have not answered the last heartbeat
+        self._stopped: set[Transport] = set()
+        self._pools: dict[str, PoolClient] = {}  # by actor name
+        self._refreshing = threading.Lock()
         self.episodes: dict[str, OpenEpisode] = {}  # by id
-        listing, pools = locate(router_name, namespace, may_join=True)
-        self.tools = Tools(
-            listing.configs,
-            {key: _described(key, pools.get(key)) for key in listing.pools},
-            {
-                key: PoolClient(key, pool, functools.partial(_find_pool, router_name, namespace, key))
-                for key, pool in pools.items()
-            },
-        )
+        self.tools = self._look_up(may_join=True)
+        atexit.unregister(_exiting.set)
         atexit.register(_exiting.set)  # after Ray's own handler, so that it runs before that
         self.loop = background_loop()
         self.loop.call_soon_threadsafe(spawn, _keep_beating(weakref.ref(self)))
 
-    def beat(self) -> float:
-        """Send each pool a heartbeat, and say in how many seconds the next is due."""
+    @property
+    def beat_s(self) -> float:
+        return min([HEARTBEAT_S, *(config.sessions.lease / 5 for config in self.tools.configs.values())])
+
+    def refresh(self) -> None:
+        """Look the tools up again, after an update. If that fails, the next heartbeat has it tried again."""
+        with self._refreshing, contextlib.suppress(ToolshedError):
+            self.tools = self._look_up(may_join=False)
+
+    def beat(self, elapsed: float) -> None:
+        """Send a heartbeat to each pool that is in use, and check that it is alive itself."""
         episodes = list(self.episodes.items())
-        for key, pool in self.tools.pools.items():
-            sessions = [name for name, episode in episodes if key in episode.announced]
-            if sessions and pool not in self._beating:
+        in_use = {id(tools): tools for tools in (*(each.tools for _, each in episodes), self.tools)}.values()
+        for pool, (key, config) in _pools_of(in_use).items():
+            pool.watch(elapsed, config.timeout + _GRACE_S)
+            if pool not in self._beating and pool.transport not in self._stopped:
+                sessions = [name for name, episode in episodes if key in episode.announced]
+                used = {episode.used[key] for _, episode in episodes if key in episode.used}
+                offered = {tools.loaded[key].revision for tools in in_use if key in tools.loaded}
                 self._beating.add(pool)
-                spawn(self._send(pool, Heartbeat(self._id, sessions)))
-        return min(HEARTBEAT_S, *(config.sessions.lease / 5 for config in self.tools.configs.values()))
+                spawn(self._send(pool, Heartbeat(self._id, sessions, used, offered)))
+
+    def _look_up(self, may_join: bool) -> Tools:
+        listing, transports = locate(*self._name, may_join=may_join)
+        loaded = {key: _described(key, transports.get(key)) for key in listing.pools}
+        self._pools = {
+            name: self._pools.get(name)
+            or PoolClient(key, transports[key], functools.partial(_find_pool, *self._name, key))
+            for key, name in listing.pools.items()
+        }
+        return Tools(
+            listing.id, listing.configs, loaded, {key: self._pools[listing.pools[key]] for key in loaded}
+        )
 
     async def _send(self, pool: PoolClient, heartbeat: Heartbeat) -> None:
-        with contextlib.suppress(Exception):  # a call finds out what is wrong, and says so
-            await pool.transport.heartbeat(heartbeat)
-        self._beating.discard(pool)
+        transport = pool.transport
+        try:
+            listing_id = await transport.heartbeat(heartbeat)
+        except Exception as error:  # a call finds out what is wrong, and says so
+            if isinstance(error, Stopped) and isinstance(transport, RayTransport):
+                self._stopped.add(transport)
+        else:
+            pool.silent_s = 0.0
+            is_listed = pool in self.tools.pools.values()
+            if is_listed and listing_id != self.tools.listing_id and not self._refreshing.locked():
+                threading.Thread(target=self.refresh, name="toolshed-refresh", daemon=True).start()
+        finally:
+            self._beating.discard(pool)
+
+
+def _pools_of(in_use: Iterable[Tools]) -> dict[PoolClient, tuple[str, ToolConfig]]:
+    return {pool: (key, tools.configs[key]) for tools in in_use for key, pool in tools.pools.items()}
 
 
 async def _keep_beating(reference: weakref.ref[Directory]) -> None:
+    pause = 0.0  # and not the time that has passed: if this process was paused, the pools were not silent
     while not _exiting.is_set() and (directory := reference()) is not None:
-        pause = directory.beat()
+        if pause:
+            directory.beat(pause)
+        pause = directory.beat_s
         del directory
         await asyncio.sleep(pause)
 
 
 def _described(key: str, pool: Transport | None) -> Loaded:
-    loaded: Loaded | Broken = pool.call_blocking("describe") if pool else Broken("Its pool has stopped.")
+    loaded: Loaded | Broken | None = Broken("Its pool has stopped.") if pool is None else None
+    while pool is not None and loaded is None:
+        loaded = pool.call_blocking("describe_soon", is_quick=True)
+    assert loaded is not None
     if isinstance(loaded, Broken):
         raise StartError(f"The tool {key!r} is down.\n{loaded.cause}")
     return loaded

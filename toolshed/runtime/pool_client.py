@@ -18,7 +18,7 @@ from collections.abc import Awaitable, Callable
 from toolshed._util.event_loop import background_loop, spawn
 from toolshed.errors import ToolFault, ToolshedError
 from toolshed.runtime.request import Request
-from toolshed.runtime.transport.base import RESTART_S, ServerMoving, Transport, Unavailable
+from toolshed.runtime.transport.base import RESTART_S, ServerMoving, Transport, TransportError, Unavailable
 from toolshed.runtime.transport.messages import ExchangeRequest, Reply
 from toolshed.runtime.transport.payloads import RemoteResult, Stored
 from toolshed.tool_result import CallInfo, ToolResult
@@ -63,6 +63,7 @@ class PoolClient:
         self._exchanges = 0  # how many are open
         self._flush_due = False
         self._reconnecting = False
+        self.silent_s = 0.0  # for how long the pool has owed an answer, and given no sign of life
 
     def call(self, request: Request) -> ToolResult:
         future: concurrent.futures.Future[ToolResult] = concurrent.futures.Future()
@@ -82,6 +83,16 @@ class PoolClient:
         except asyncio.CancelledError:
             self._loop.call_soon_threadsafe(self._cancel, ticket)
             raise
+
+    def watch(self, elapsed: float, limit: float) -> None:
+        """Called every few seconds. Fails the calls of a pool that has been silent for over `limit`."""
+        self.silent_s = self.silent_s + elapsed if self._exchanges else 0.0
+        if self.silent_s > limit:
+            old, sent = self._change_mailbox()
+            spawn(self._close_mailbox(old))
+            self._settle(
+                sent, f"its pool has not answered for {limit:g} s. It may be frozen, or its node lost."
+            )
 
     def _submit(self, request: Request, future: Future, lost_ref: str | None) -> _Ticket:
         if self._loop is not background_loop():
@@ -144,7 +155,7 @@ class PoolClient:
         if response is None:
             await self._reconnect()
         else:
-            self._exchanges -= 1
+            self._exchanges, self.silent_s = self._exchanges - 1, 0.0
             self._resumes, self._room = True, response.room
             self._receive(response.replies)
         self._flush()
@@ -205,15 +216,28 @@ class PoolClient:
 
     async def _reconnect(self) -> None:
         """The pool has lost this client's calls. Wait for it, or its successor, and send them again."""
-        old, self._mailbox = self._mailbox, uuid.uuid4().hex
-        sent, self._sent = self._sent, {}
-        self._exchanges, self._cancelled, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
+        old, sent = self._change_mailbox()
         self._reconnecting = True
         try:
             cause = await self._await_pool(old)
         finally:
             self._reconnecting = False
-        for ticket in reversed(sent.values()):
+        self._settle(sent, cause)
+
+    def _change_mailbox(self) -> tuple[str, list[_Ticket]]:
+        """Start afresh with the pool. Returns the old mailbox, and the calls that were sent to it."""
+        old, self._mailbox = self._mailbox, uuid.uuid4().hex
+        sent, self._sent = list(self._sent.values()), {}
+        self._exchanges, self._cancelled, self._room = 0, [], [_MOST_PER_RPC, _MOST_PER_RPC]
+        return old, sent
+
+    async def _close_mailbox(self, mailbox: str) -> None:
+        with contextlib.suppress(TransportError):
+            await self.transport.call("close_mailbox", mailbox)
+
+    def _settle(self, sent: list[_Ticket], cause: str | None) -> None:
+        """Send again the calls that are safe to repeat, or with a `cause`, fail every call."""
+        for ticket in reversed(sent):
             request = ticket.request
             if request.method.acts(in_episode=bool(request.episode)):
                 self._fail(ticket, f"{cause or _POOL_LOST} {_ACTED}", acted=True)

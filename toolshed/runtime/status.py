@@ -24,6 +24,7 @@ def _cells(tool: Mapping[str, Any]) -> dict[str, str]:
     starting = tool["total_actors"] - tool["busy_actors"] - tool["available_actors"]
     hits = sources["cache"] + sources["disk"]
     return {
+        "state": tool["state"],
         "replicas": f"{tool['total_actors']} ({tool['busy_actors']} busy"
         + (f", {starting} starting)" if starting else ")"),
         "queue": str(tool["queued"]),
@@ -36,6 +37,8 @@ def _cells(tool: Mapping[str, Any]) -> dict[str, str]:
         **{outcome: f"{count:,}" for outcome, count in tool["outcomes"].items()},
         "retries": str(tool["retries"]),
         "restarts": str(tool["restarts"]),
+        "suspect errors": str(tool["suspect_errors"]),
+        "peak GPU memory": f"{peak:.1f} GB" if (peak := tool["peak_gpu_memory_gb"]) else "",
     }
 
 

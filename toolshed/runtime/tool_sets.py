@@ -29,6 +29,7 @@ def load_tool_configs(source: str | os.PathLike[str]) -> dict[str, Any]:
         if name not in (sets := _named_sets()):
             raise ConfigError(f"There is no file {path}. {unknown('tool set', name, sets)}")
         if name != str(source):
+            name = f"original_{name}" if f"original_{name}" in sets else name  # where ours has other tools
             print(f"There is no file {path}; using the built-in tool set {name}.", file=sys.stderr)
         path = sets[name]
     try:

@@ -75,11 +75,13 @@ class Watcher:
         self._pools: dict[str, Transport] = {}
         self._asking: dict[str | None, asyncio.Task[None]] = {}
         self.tools: dict[str, History] = {}
+        self._listing_id = ""
         self.problem = ""  # why there is no toolkit to watch
 
     async def collect(self) -> None:
         """Bring `tools` up to date, with one call to each pool."""
-        if not self._pools:
+        told = {history.status.get("listing_id") for history in self.tools.values() if history.state == "up"}
+        if not self._pools or told - {self._listing_id}:  # the toolkit has been updated
             await self._ask_once([None])
         await self._ask_once(list(self._pools))
 
@@ -98,17 +100,17 @@ class Watcher:
 
     async def _find(self) -> None:
         try:
-            _, pools = await asyncio.to_thread(locate, *self._name, may_join=True)
+            listing, pools = await asyncio.to_thread(locate, *self._name, may_join=True)
         except StartError as error:
             self.problem = str(error)
         else:
-            self._pools = dict(pools)
+            self._pools, self._listing_id = dict(pools), listing.id
             self.tools = {tool: self.tools.get(tool) or History() for tool in self._pools}
             self.problem = ""
 
     async def _read(self, tool: str) -> None:
-        history, pool = self.tools[tool], self._pools.get(tool)
-        if pool is None:
+        history, pool = self.tools.get(tool), self._pools.get(tool)
+        if history is None or pool is None:
             return
         try:
             history.take(await pool.call("events", history.cursor), time.monotonic())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,6 +82,28 @@ def prefer_node(node_id: str) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     return NodeAffinitySchedulingStrategy(node_id, soft=True, _spill_on_unavailable=True)
+
+
+def remember(key: str, value: Any) -> None:
+    """Save a value in the cluster's head, where it outlasts a restart of the actor that saves it."""
+    from ray import cloudpickle
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_put(key, cloudpickle.dumps(value))
+
+
+def recall(key: str) -> Any:
+    """What `remember` has saved under a key, or None."""
+    from ray.experimental import internal_kv
+
+    saved = internal_kv._internal_kv_get(key)
+    return pickle.loads(saved) if saved else None
+
+
+def forget_all(prefix: str) -> None:
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_del(prefix, del_by_prefix=True)
 
 
 def _replace(owner: object, name: str, value: object) -> None:

@@ -98,6 +98,18 @@ class Feed:
         self._lengths: list[int] = []
         self._sampled_at = clock()
         self._totals = 0, 0, 0, 0, 0.0
+        self._claimed: set[int] = set()
+
+    def claim_slot(self) -> int:
+        """A number for a replica and its replacements, which no other revision of the tool uses."""
+        slot = next(number for number in itertools.count() if number not in self._claimed)
+        self._claimed.add(slot)
+        return slot
+
+    def release_slot(self, slot: int) -> None:
+        self._claimed.discard(slot)
+        if slot in self._open:
+            self.retire(slot)
 
     def enter(self, slot: int, state: State, detail: str = "", node: str = "") -> Span:
         now, before = self._clock(), self._open.get(slot)

@@ -15,6 +15,8 @@ import ray
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Feed
+from toolshed.runtime.pool.health import Health
+from toolshed.runtime.pool.identity import differences
 from toolshed.runtime.pool.scheduler import Job, WorkerState
 from toolshed.runtime.pool.worker import ToolSource, Worker
 from toolshed.runtime.transport.base import TransportError
@@ -25,11 +27,13 @@ log = logging.getLogger(__name__)
 
 _LOAD_ATTEMPTS = 3  # in a row, before waiting calls are told that the tool is down
 _PING_S = 1.0
+_CHANGED_S = 60.0  # between tries, when the files have changed: each loads the whole model
 
 
 @dataclass(eq=False, kw_only=True)
 class Replica(WorkerState):
-    slot: int
+    index: int  # in its revision's plan
+    slot: int  # its number in the pool
     name: str
     transport: WorkerTransport
     loaded: Loaded | None = None
@@ -39,6 +43,8 @@ class Replica(WorkerState):
     sessions: set[str] = field(default_factory=set)  # by episode
     usage: Usage = field(default_factory=Usage)
     stale_usages: int = 0  # how many measurements must come before one can be acted on
+    health: Health = field(default_factory=Health)
+    is_leaving: bool = False  # the plan has shrunk, so it only finishes its sessions
 
     @property
     def node(self) -> str:
@@ -83,11 +89,11 @@ class Replicas:
         self._failed_loads = 0
         self._next_start = 0.0
         self._wanted = config.num_actors
-        self.all: dict[int, Replica] = {}
+        self._numbers: dict[int, int] = {}  # each index's number in the pool
+        self.all: dict[int, Replica] = {}  # by index
         self.ready: list[Replica] = []
         self.first: Loaded | None = None
         self.load_error = ""
-        self.restarts = 0
         self.gpu_peak_bytes = 0  # of any one replica so far
         self.feed = feed
 
@@ -95,10 +101,30 @@ class Replicas:
     def is_down(self) -> bool:
         return not self.ready and self._failed_loads >= _LOAD_ATTEMPTS
 
+    @property
+    def expects_more(self) -> bool:
+        """Whether a replica is on its way."""
+        return len(self.all) > len(self.ready) and not self._failed_loads
+
+    def reconfigure(self, config: ToolConfig, slots: list[dict[str, Any]]) -> None:
+        self._config, self._slots = config, slots
+        self._wanted = min(max(self._wanted, config.num_actors), len(slots))
+        self.load_error, self._next_start = "", 0.0
+        for replica in list(self.all.values()):
+            replica.is_leaving = replica.index >= len(slots)
+            if replica.is_leaving and replica.is_idle:
+                self._remove(replica)
+
+    def stop(self) -> None:
+        self._wanted, self._slots = 0, []
+        for replica in list(self.all.values()):
+            self._remove(replica)
+        while self._numbers:
+            self.feed.release_slot(self._numbers.popitem()[1])
+
     def replace(self, replica: Replica, cause: str) -> None:
-        if self.all.get(replica.slot) is replica:
+        if self.all.get(replica.index) is replica:
             log.warning("Replacing worker %d of %s: %s", replica.slot, self._source.name, cause)
-            self.restarts += 1
             self._remove(replica, cause)
             self.top_up()
             self._lost(replica, cause)
@@ -114,7 +140,9 @@ class Replicas:
             self._wanted = min(self._wanted + 1, len(self._slots))
         for replica in reversed([replica for replica in self.ready if not replica.running]):
             spare = self._wanted > self._config.num_actors
-            if spare and replica.is_idle and now - replica.idle_since > self._config.scale_down_after:
+            if replica.is_leaving and replica.is_idle:
+                self._remove(replica)
+            elif spare and replica.is_idle and now - replica.idle_since > self._config.scale_down_after:
                 self._wanted -= 1
                 self._remove(replica)
             elif now - max(replica.idle_since, replica.pinged_at) > _PING_S:
@@ -125,20 +153,24 @@ class Replicas:
     def top_up(self) -> None:
         if time.monotonic() < self._next_start:
             return
-        for slot, options in enumerate(self._slots):
-            if len(self.all) < self._wanted and slot not in self.all:
+        for index, options in enumerate(self._slots):
+            staying = sum(not replica.is_leaving for replica in self.all.values())
+            if staying < self._wanted and index not in self.all:
+                if index not in self._numbers:
+                    self._numbers[index] = self.feed.claim_slot()
+                slot = self._numbers[index]
                 actor = self._class.options(enable_task_events=False, **options).remote()
                 name = f"{self._source.name}/{slot}"
-                self.all[slot] = Replica(slot=slot, name=name, transport=WorkerTransport(actor))
+                self.all[index] = Replica(index=index, slot=slot, name=name, transport=WorkerTransport(actor))
                 self.feed.enter(slot, "starting")
-                spawn(self._load(self.all[slot]))
+                spawn(self._load(self.all[index]))
 
     def _remove(self, replica: Replica, died_of: str | None = None) -> None:
         if died_of is None:
             self.feed.retire(replica.slot)
         else:
             self.feed.enter(replica.slot, "dead", died_of)
-        del self.all[replica.slot]
+        del self.all[replica.index]
         self.ready = [other for other in self.ready if other is not replica]
         replica.transport.kill()
 
@@ -154,7 +186,7 @@ class Replicas:
         limit = self._config.start_timeout
         try:
             async with asyncio.timeout(limit):
-                loaded = await replica.transport.call("load", self._source, replica.slot)
+                loaded = await replica.transport.call("load", self._source, replica.index)
                 await replica.transport.connect()
         except TimeoutError:
             loaded = Broken(
@@ -162,12 +194,23 @@ class Replicas:
             )
         except TransportError as error:
             loaded = Broken(f"Its process ended while loading: {error}")
-        if self.all.get(replica.slot) is not replica:
+        if self.all.get(replica.index) is not replica:
             return
+        changed = []
+        if isinstance(loaded, Loaded) and self.first is not None:
+            changed = differences(self.first.contents, loaded.contents)
+        if changed:
+            self._failed_loads = _LOAD_ATTEMPTS
+            loaded = Broken(
+                f"Its code or files have changed since the tool was started ({', '.join(changed)}), so a new "
+                "worker would answer differently. Put them back, or reload the tool with toolshed serve or "
+                "Toolkit.update. If the tool itself writes such a file, mark that argument Operational."
+            )
         if isinstance(loaded, Broken):
             self.load_error = loaded.cause
             self._failed_loads += 1
-            self._next_start = time.monotonic() + min(30, 2 ** min(self._failed_loads, 5) / 4)
+            pause = _CHANGED_S if changed else 2 ** min(self._failed_loads, 5) / 4
+            self._next_start = time.monotonic() + pause
             self._remove(replica, loaded.cause)
             if self.first is not None:
                 log.warning("A worker of %s did not load: %s", self._source.name, loaded.cause)

@@ -1,8 +1,10 @@
-"""One revision of a tool in its pool: its queue, cache, replicas and sessions, and what befalls each call."""
+"""One revision of a tool in its pool: its queue, cache, replicas and sessions, and the way of each call."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -10,11 +12,13 @@ from typing import Any
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Feed
+from toolshed.runtime.pool.health import Judge
 from toolshed.runtime.pool.mailbox import Mailbox
+from toolshed.runtime.pool.recovery import Recovery, Run
 from toolshed.runtime.pool.replicas import Replica, Replicas
 from toolshed.runtime.pool.result_cache import ResultCache
 from toolshed.runtime.pool.scheduler import Job, Scheduler
-from toolshed.runtime.pool.sessions import Sessions, lost
+from toolshed.runtime.pool.sessions import Sessions
 from toolshed.runtime.pool.stats import PoolStats
 from toolshed.runtime.pool.worker import CACHEABLE, ToolSource
 from toolshed.runtime.transport.messages import (
@@ -30,57 +34,98 @@ from toolshed.runtime.transport.messages import (
 from toolshed.sdk.spec import CLOSE_SESSION, OPEN_SESSION
 
 
+@dataclasses.dataclass(frozen=True)
+class PoolPlan:
+    """What a pool is to run."""
+
+    source: ToolSource
+    config: ToolConfig
+    slots: list[dict[str, Any]]  # Ray's options for each replica that it may have
+
+
 class Revision:
     """A tool as loaded from one state of its code, weights and arguments.
 
-    `changed` is called when a replica has loaded or failed to, and `made_room` when the queue has shrunk.
+    `first` describes a worker that every other must match. `made_room` is called when the queue has shrunk.
     """
 
     def __init__(
         self,
-        source: ToolSource,
-        config: ToolConfig,
-        slots: list[dict[str, Any]],
-        *,
+        plan: PoolPlan,
+        first: Loaded | None,
         stats: PoolStats,
         feed: Feed,
-        changed: Callable[[], None],
         made_room: Callable[[], None],
     ) -> None:
-        self.source = source
-        self.config = config
-        self.replicas = Replicas(source, config, slots, feed, self._replicas_changed, self._replica_lost)
+        self.plan, self.source, self.config = plan, plan.source, plan.config
+        self.stats, self._feed, self._made_room = stats, feed, made_room
+        self.replicas = Replicas(
+            plan.source, plan.config, plan.slots, feed, self._replicas_changed, self._replica_lost
+        )
+        self.replicas.first = first
         self.queue = Scheduler()
-        self.cache = ResultCache(config.cache_mb * 2**20)
-        self.sessions = Sessions(source.name, config.sessions, self._finish)
+        self.cache = ResultCache(plan.config.cache_mb * 2**20)
+        self.sessions = Sessions(plan.source.name, plan.config.sessions, self.finish)
+        self.judge = Judge()
         self.loaded: Loaded | None = None
         self.id = ""  # once it has loaded
-        self._stats, self._feed = stats, feed
-        self._changed, self._made_room = changed, made_room
+        self.is_retiring = False
+        self.is_closed = False  # to all calls, also those of its own episodes
+        self._closes_at = math.inf
+        self._recovery = Recovery(self)
+        self._changed = asyncio.Event()
         self._in_flight: dict[str, Job] = {}
         self._serving_since = self.last_call_at = time.monotonic()
+        self._take_first()
 
     @property
     def queued(self) -> int:
         pinned = sum(len(replica.pinned) for replica in self.replicas.ready)
-        return len(self.queue) + pinned + self.sessions.queued
+        return len(self.queue) + pinned + self.sessions.queued + len(self._recovery.unchecked)
 
     @property
     def busy(self) -> int:
         return sum(bool(replica.running) for replica in self.replicas.ready)
+
+    async def await_loading(self, every_replica: bool) -> Loaded | Broken:
+        """Wait for the tool to load. With `every_replica`, wait for all and give up on the first failure."""
+        replicas = self.replicas
+        replicas.top_up()
+        while len(replicas.ready) < self.config.num_actors if every_replica else self.loaded is None:
+            if replicas.load_error if every_replica else replicas.is_down:
+                return Broken(replicas.load_error)
+            self._changed.clear()
+            await self._changed.wait()
+        assert self.loaded is not None
+        return self.loaded
+
+    def reconfigure(self, config: ToolConfig, slots: list[dict[str, Any]]) -> None:
+        """Take settings that need no new worker, and another number of replicas."""
+        if config.cache_mb != self.config.cache_mb:
+            self.cache = ResultCache(config.cache_mb * 2**20)
+        self.plan, self.config = PoolPlan(self.source, config, slots), config
+        self.sessions.config = config.sessions
+        self.replicas.reconfigure(config, slots)
+        self._configure_queue()
+
+    def retire(self, drain_s: float) -> None:
+        """From now on it serves only the episodes that began with it, for `drain_s` seconds at most."""
+        self.is_retiring, self.last_call_at = True, time.monotonic()
+        self._closes_at = self.last_call_at + drain_s
 
     def admit(self, mailbox: Mailbox, call: Call, now: float) -> None:
         """Answer a call from the cache, merge it with an equal one, or queue it."""
         self.last_call_at = now
         if call.key and (answer := self.cache.get(call.key, call.lost_ref)):
             status, body, blobs = answer.status, answer.body, answer.blobs
-            self._reply(mailbox, Reply(call.id, status, body, blobs, source="cache", revision=self.id))
+            self.reply(mailbox, Reply(call.id, status, body, blobs, source="cache", revision=self.id))
             return
         job = self._in_flight.get(call.key)
         if call.episode:
             job = Job(call.method, None, call, call.priority, None, now)
         elif job is None:
-            if len(self.queue.queues[call.priority]) >= self.config.max_queue:
+            # A client is told of the room in the newest revision alone, and would resend without a pause.
+            if len(self.queue.queues[call.priority]) >= self.config.max_queue and not self.is_retiring:
                 mailbox.post(Reply(call.id, "refused"))
                 return
             image = call.image if self.config.affinity else None
@@ -103,56 +148,115 @@ class Revision:
 
     def dispatch(self) -> None:
         """Give work to each idle replica."""
-        ready = self.replicas.ready
-        self.sessions.place(ready)
-        for replica in ready:
-            if not replica.running and (jobs := self._next_jobs(replica, ready)):
+        self.sessions.place(self.replicas.ready)
+        for replica in self.replicas.ready:
+            if replica.running:
+                continue
+            if replica.health.condemned:
+                self.replicas.replace(replica, replica.health.condemned)
+            elif jobs := self._next_pinned(replica) or self._next_queued(replica):
                 running = replica.transport.run([job.call for job in jobs])
                 self._feed.run_began(replica.slot, jobs[0].method, len(jobs))
                 spawn(self._await_run(replica, jobs, running, time.monotonic()))
                 self._made_room()
 
     def maintain(self, now: float, elapsed: float) -> None:
+        self.is_closed |= now > self._closes_at
         self._expire(now)
-        self.sessions.maintain(now, elapsed)
-        self._limit_memory(now)
+        self._recovery.maintain()
+        self.sessions.maintain(now, math.inf if self.is_closed else elapsed)
+        for replica in self.replicas.ready:
+            self.sessions.limit_memory(replica, now)
         waits = [now - job.queued_at for job in self.queue]
         waits += [now - replica.pinned[0].queued_at for replica in self.replicas.ready if replica.pinned]
-        self.replicas.maintain(now, max(waits, default=self.sessions.longest_wait(now)))
+        self.replicas.maintain(now, max([self.sessions.longest_wait(now), *waits]))
         self.dispatch()
 
-    def _replicas_changed(self) -> None:
+    def fail(self, job: Job, cause: str, acted: bool, run: Run | None = None) -> None:
+        self.finish(
+            job, Answer("fault", Fault(f"{self.source.name}.{job.method} failed: {cause}", acted)), run
+        )
+
+    def finish(self, job: Job, answer: Answer, run: Run | None = None) -> None:
+        self._in_flight.pop(job.key or "", None)
+        result = answer.status, answer.body, answer.blobs
+        worker, node = (run.replica.name, run.replica.node) if run else ("", "")
+        started, run_s = (run.started, run.seconds) if run else (time.monotonic(), 0.0)
+        source: Source = "disk" if answer.from_disk else "computed"
+        is_a_call = not (job.call.episode and job.method in (OPEN_SESSION, CLOSE_SESSION))
+        for (mailbox, call_id), arrived in job.waiters.items():
+            queue_s = max(0.0, started - arrived)
+            reply = Reply(call_id, *result, queue_s, run_s, source, job.attempts, worker, node, self.id)
+            self.reply(mailbox, reply, is_a_call)
+            run_s, source = 0.0, "merged"
+
+    def reply(self, mailbox: Mailbox, reply: Reply, counts: bool = True) -> None:
+        if counts and reply.status != "lost":
+            self.stats.outcomes[reply.status] += 1
+            self.stats.sources[reply.source] += 1
+            self.stats.waits.append(reply.queue_s)
+            self.stats.waited_s += reply.queue_s
+        mailbox.post(reply)
+
+    def _take_first(self) -> None:
         if self.loaded is None and self.replicas.first is not None:
-            self.loaded = self.replicas.first
-            self.id = self.loaded.revision
-            self.queue.batch_limit = self.config.max_batch_size or self.loaded.spec.max_batch_size
-            self.queue.keeps = self.loaded.spec.keeps if self.config.affinity else 0
-            if self.loaded.spec.exclusive:
-                methods = self.loaded.spec.methods
-                self.queue.one_at_a_time = {name for name in methods if methods[name].side_effects}
-        self._changed()
+            self.loaded, self.id = self.replicas.first, self.replicas.first.revision
+            self._configure_queue()
+
+    def _configure_queue(self) -> None:
+        if self.loaded is not None:
+            spec = self.loaded.spec
+            self.queue.batch_limit = self.config.max_batch_size or spec.max_batch_size
+            self.queue.keeps = spec.keeps if self.config.affinity else 0
+            if spec.exclusive:
+                self.queue.one_at_a_time = {name for name, each in spec.methods.items() if each.acts(False)}
+
+    def _replicas_changed(self) -> None:
+        self._take_first()
+        self._changed.set()
         self.dispatch()
 
     def _replica_lost(self, replica: Replica, cause: str) -> None:
+        self.stats.restarts += 1
+        self.stats.suspect_errors += replica.health.suspect_errors(time.monotonic())
+        self._serving_since = time.monotonic()
         self.sessions.replica_lost(replica, cause)
-        replica.pinned.clear()
+        while replica.pinned:
+            if not (job := replica.pinned.pop()).call.episode:
+                self.queue.add(job, first=True)
 
-    def _next_jobs(self, replica: Replica, ready: list[Replica]) -> list[Job]:
-        """The oldest call that only this replica can run, unless an older one waits in the common queue."""
+    def _next_pinned(self, replica: Replica) -> list[Job]:
+        """The next call that only this replica can run. A session's lets an older, common one go first."""
         pinned = replica.pinned
         while pinned and not pinned[0].waiters and pinned[0].method != CLOSE_SESSION:
             self._in_flight.pop(pinned.popleft().key or "", None)  # it was cancelled
         if not pinned:
-            return self.queue.assign(replica, ready, time.monotonic()) if len(self.queue) else []
+            return []
         job, other = pinned[0], next(iter(self.queue), None)
         is_later = other is not None and (other.priority, other.queued_at) < (job.priority, job.queued_at)
-        if is_later and (jobs := self.queue.assign(replica, ready, time.monotonic())):
+        if is_later and job.call.episode and (jobs := self._next_queued(replica)):
             return jobs
         exclusive = self.queue.one_at_a_time
-        if job.method in exclusive and any(j.method in exclusive for each in ready for j in each.running):
+        running = (each.method for other in self.replicas.ready for each in other.running)
+        if job.method in exclusive and self._acts(job) and not exclusive.isdisjoint(running):
             return []
         replica.running, replica.running_since = [pinned.popleft()], time.monotonic()
         return replica.running
+
+    def _acts(self, job: Job) -> bool:
+        return self.loaded is not None and self.loaded.spec.methods[job.method].acts(bool(job.call.episode))
+
+    def _next_queued(self, replica: Replica) -> list[Job]:
+        if not len(self.queue):
+            return []
+        ready = self.replicas.ready
+        if self._stands_back(replica) and not all(map(self._stands_back, ready)):
+            replica.holds.clear()  # or calls on its images would wait for it
+            return []
+        return self.queue.assign(replica, ready, time.monotonic())
+
+    def _stands_back(self, replica: Replica) -> bool:
+        return replica.is_leaving or self.judge.rests(replica.health)
 
     async def _await_run(
         self, replica: Replica, jobs: list[Job], running: Awaitable[RunResponse | Broken], started: float
@@ -168,109 +272,39 @@ class Revision:
             job.attempts += 1
         if isinstance(ran, Broken):
             self.queue.finished(replica, None)
-            self._serving_since = time.monotonic()
             self.replicas.replace(replica, ran.cause)
-            self._recover(jobs, ran, started)
+            self._recovery.after_breakdown(jobs, ran, Run(replica, started))
         else:
             self._feed.run_ended(replica.slot)
             self.queue.finished(replica, ran.seconds)
             if ran.usage:
                 self.replicas.measured(replica, ran.usage)
-            self.dispatch()  # before the replies, so that the worker does not wait for them
-            self._deliver(replica, jobs, ran, started)
+            if ran.answers[-1].status in CACHEABLE:  # after a failure, the replica is judged first
+                self.dispatch()  # before the replies, so that the worker does not wait for them
+            self._deliver(jobs, ran.answers, Run(replica, started, ran.seconds))
         self.dispatch()
 
-    def _deliver(self, replica: Replica, jobs: list[Job], ran: RunResponse, started: float) -> None:
-        self._stats.busy_s += ran.seconds
-        self._stats.batches.append(len(jobs))
-        for job, answer in zip(jobs, ran.answers, strict=True):
+    def _deliver(self, jobs: list[Job], answers: list[Answer], run: Run) -> None:
+        self.stats.busy_s += run.seconds
+        self.stats.batches.append(len(jobs))
+        for job, answer in zip(jobs, answers, strict=True):
             if job.call.episode:
-                self.sessions.answered(replica, job, answer)
+                self.sessions.answered(run.replica, job, answer)
             if answer.status == "fault":
-                self._retry(job, started, answer.body.text, answer.body.side_effects)
+                self._recovery.after_fault(job, answer, run)
                 continue
-            if job.key and answer.status in CACHEABLE:
-                self.cache.put(job.key, answer)
-            self._stats.runs.append(ran.seconds)
-            self._finish(job, answer, started, ran.seconds, replica)
-
-    def _recover(self, jobs: list[Job], broken: Broken, started: float) -> None:
-        if jobs[0].call.episode and not self._has_side_effects(jobs[0]):
-            self._fail(jobs[0], lost(broken.cause), started, acted=False)
-        elif len(jobs) == 1:
-            self._retry(jobs[0], started, broken.cause)
-        else:
-            if broken.out_of_memory:
-                self.queue.shrink(len(jobs))
-            for job in reversed(jobs):  # any of them may be the cause, so none counts it as a failure
-                job.alone = not broken.out_of_memory
-                self._requeue(job)
-
-    def _has_side_effects(self, job: Job) -> bool:
-        assert self.loaded is not None
-        method = self.loaded.spec.methods.get(job.method)
-        return method is not None and method.acts(in_episode=bool(job.call.episode))
-
-    def _retry(self, job: Job, started: float, cause: str, acted: bool | None = None) -> None:
-        job.failures += 1
-        if acted is None:
-            acted = self._has_side_effects(job)
-        if acted:
-            note = "It may have had an effect, so it was not repeated."
-        elif job.call.episode:
-            note = "It may have changed the episode's session, so it was not repeated."
-        elif job.failures > self.config.max_retries:
-            note = f"It was tried {job.attempts} times."
-        else:
-            job.alone = True
-            self._requeue(job)
-            return
-        self._fail(job, f"{cause.rstrip('.')}. {note}", started, acted)
-
-    def _requeue(self, job: Job) -> None:
-        if job.waiters:
-            self._stats.retries += 1
-            job.queued_at = time.monotonic()
-            self.queue.add(job, first=True)
-        else:
-            self._in_flight.pop(job.key or "", None)
-
-    def _fail(self, job: Job, cause: str, started: float, acted: bool) -> None:
-        text = f"{self.source.name}.{job.method} failed: {cause}"
-        self._finish(job, Answer("fault", Fault(text, acted)), started)
-
-    def _finish(
-        self, job: Job, answer: Answer, started: float = 0.0, run_s: float = 0.0, by: Replica | None = None
-    ) -> None:
-        self._in_flight.pop(job.key or "", None)
-        result = answer.status, answer.body, answer.blobs
-        worker, node = (by.name, by.node) if by else ("", "")
-        source: Source = "disk" if answer.from_disk else "computed"
-        is_a_call = not (job.call.episode and job.method in (OPEN_SESSION, CLOSE_SESSION))
-        for (mailbox, call_id), arrived in job.waiters.items():
-            queue_s = max(0.0, started - arrived)
-            reply = Reply(call_id, *result, queue_s, run_s, source, job.attempts, worker, node, self.id)
-            self._reply(mailbox, reply, is_a_call)
-            run_s, source = 0.0, "merged"
-
-    def _reply(self, mailbox: Mailbox, reply: Reply, counts: bool = True) -> None:
-        if counts and reply.status != "lost":
-            self._stats.outcomes[reply.status] += 1
-            self._stats.sources[reply.source] += 1
-            self._stats.waits.append(reply.queue_s)
-            self._stats.waited_s += reply.queue_s
-        mailbox.post(reply)
-
-    def _limit_memory(self, now: float) -> None:
-        limit = self.config.sessions.memory_gb
-        for replica in self.replicas.ready:
-            if replica.usage.memory_bytes <= limit * 2**30 or replica.stale_usages:
+            self.stats.runs.append(run.seconds)
+            if answer.status == "tool_error":
+                self._recovery.after_error(job, answer, run)
                 continue
-            if replica.sessions:
-                replica.stale_usages = 2  # the next measurement may be from before the session has closed
-                self.sessions.evict(replica.usage.largest_session, now)
-            elif not replica.running:
-                self.replicas.replace(replica, f"its closed sessions left over {limit:g} GB in use")
+            if answer.status in CACHEABLE:
+                if not answer.from_disk:
+                    self.judge.succeeded(run.replica.health, job.method)
+                if job.attempts > 1:
+                    self._recovery.after_success(job, run.replica)
+                if job.key:
+                    self.cache.put(job.key, answer)
+            self.finish(job, answer, run)
 
     def _expire(self, now: float) -> None:
         """Fail the calls that have queued too long. Time with no worker up does not count."""
@@ -287,9 +321,9 @@ class Revision:
             cause = f"it queued for over {limit:g} s. Raise the tool's timeout or num_actors."
         for job in jobs:
             self.queue.remove(job)
-            self._fail(job, cause, now, acted=False)
+            self.fail(job, cause, acted=False)
         for replica in ready:
             for job in [job for job in replica.pinned if replica.idle_since - job.queued_at > limit]:
                 if job.method != CLOSE_SESSION:
                     replica.pinned.remove(job)
-                    self._fail(job, cause, now, acted=False)
+                    self.fail(job, cause, acted=False)

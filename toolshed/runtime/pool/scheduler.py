@@ -32,6 +32,8 @@ class Job:
     attempts: int = 0
     failures: int = 0
     alone: bool = False  # it was in a batch that killed a worker, so it joins no other batch
+    erred_on: tuple[Any, ...] = ()  # the replicas on which it gave a `tool_error`
+    faulted_on: tuple[Any, ...] = ()
 
 
 @dataclass(eq=False)

@@ -122,16 +122,21 @@ class Sessions:
         for episode in list(self._unplaced):
             self._refuse(episode, cause)
 
-    def evict(self, episode: str, now: float) -> None:
-        """Close a session to free memory. Its episode finds it lost."""
-        session = self._all.get(episode)
-        if session is not None and session.replica is not None and not session.lost:
-            session.lost = (
-                f"it was the largest when its worker passed sessions.memory_gb ({self.config.memory_gb:g} GB)"
-            )
-            session.replica.pinned.append(_closing(episode, now))
+    def limit_memory(self, replica: Replica, now: float) -> None:
+        """Past the limit, close a replica's largest session, whose episode then finds it lost."""
+        limit, episode = self.config.memory_gb, replica.usage.largest_session
+        if replica.usage.memory_bytes <= limit * 2**30 or replica.stale_usages:
+            return
+        replica.stale_usages = 2  # the next measurement may be from before the session has closed
+        if not episode and not replica.sessions:
+            replica.health.condemned = f"its closed sessions left over {limit:g} GB in use"
+        elif (session := self._all.get(episode)) and not session.lost:
+            session.lost = f"it was the largest when its worker passed sessions.memory_gb ({limit:g} GB)"
+            replica.pinned.append(_closing(episode, now))
 
     def _has_room(self, replica: Replica) -> bool:
+        if replica.is_leaving or replica.health.condemned:
+            return False
         nearly_full = replica.usage.memory_bytes > _NEARLY_FULL * self.config.memory_gb * 2**30
         return len(replica.sessions) < self.config.max_open and not (nearly_full and replica.sessions)
 

@@ -24,6 +24,8 @@ class PoolStats:
         self.busy_s = 0.0
         self.waited_s = 0.0
         self.retries = 0
+        self.restarts = 0
+        self.suspect_errors = 0  # that callers got from replicas which were replaced soon after
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -34,6 +36,8 @@ class PoolStats:
             "mean_batch_size": sum(self.batches) / max(1, len(self.batches)),
             "busy_s": self.busy_s,
             "retries": self.retries,
+            "restarts": self.restarts,
+            "suspect_errors": self.suspect_errors,
         }
 
 
@@ -62,6 +66,7 @@ class Exporter:
         "busy_s": ("busy_seconds", None),
         "restarts": ("restarts", None),
         "retries": ("retries", None),
+        "suspect_errors": ("suspect_errors", None),
     }
 
     def __init__(self, toolkit: str, tool: str) -> None:

@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from toolshed._util.fingerprints import tool_fingerprints
+from toolshed._util.host.cuda import unusable_card
 from toolshed._util.log_context import labelled
 from toolshed._version import __version__
 from toolshed.errors import ToolFault, ToolshedError
 from toolshed.runtime.config import PROTOCOL
+from toolshed.runtime.pool import identity
 from toolshed.runtime.pool.disk_cache import DiskCache
 from toolshed.runtime.pool.usage import UsageMeter
 from toolshed.runtime.transport.messages import Answer, Blob, Broken, Call, Fault, Loaded, RunResponse, Usage
@@ -30,7 +32,7 @@ from toolshed.sdk.batching import run_together
 from toolshed.sdk.invoke import breaks_worker, invoke, is_out_of_memory
 from toolshed.sdk.schema import describe
 from toolshed.sdk.sessions import SessionStore
-from toolshed.sdk.spec import CLOSE_SESSION, SESSION
+from toolshed.sdk.spec import CLOSE_SESSION, SESSION, schema_hash
 from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tool_result import ToolResult
@@ -58,13 +60,16 @@ class Worker(WorkerEndpoint):
     _tool: BaseTool
     _sessions: SessionStore
     _meter: UsageMeter
+    _args: dict[str, Any]
+    _contents: dict[str, str]
+    _stamps: str
 
     def __init__(self) -> None:
         super().__init__()
         self._disk: DiskCache | None = None
         self._fingerprint = ""
 
-    def load(self, source: ToolSource, slot: int) -> Loaded | Broken:
+    def load(self, source: ToolSource, index: int = 0) -> Loaded | Broken:
         with contextlib.suppress(OSError):  # a node need not have the driver's folder
             os.chdir(source.cwd)
         sys.path += [entry for entry in source.sys_path if entry not in sys.path]
@@ -74,12 +79,22 @@ class Worker(WorkerEndpoint):
             else:
                 tool_class = get_tool_class(source.name, import_path=source.import_path)
             args = checked_args(tool_class, decode(*source.args), f"tools.{source.name}.args")
+            stamps_before = identity.stamps(tool_class, args)  # the files may change while they are read
             self._tool = tool_class(**args)
-            self._tool.actor_index = slot
+            self._tool.actor_index = index
+            torch = sys.modules.get("torch")  # a tool of the user's would fall back to the CPU without a word
+            if torch and args.get("device") != "cpu" and (problem := unusable_card(torch)):
+                return Broken(f"{problem} To run the tool on the CPU, give it no GPU.")
             spec = describe(self._tool)
             version = str(self._tool.version)
             fingerprints = tool_fingerprints(tool_class, args)
-            code = source.pickled_class, sorted(fingerprints.items())
+            self._args, self._stamps = args, identity.stamps(tool_class, args)
+            self._contents = identity.contents(tool_class, args, fingerprints)
+            self._contents |= {"version": version, "schemas": schema_hash(spec.openai_schemas())}
+            settings = {name: digest(args[name]) for name in sorted(args)}
+            made_of = repr((sorted(self._contents.items()), source.import_path, settings, source.environment))
+            revision = f"{self._contents['schemas']}-{hash_bytes(made_of.encode())[:12]}"
+            code = source.pickled_class, sorted(fingerprints.items()), stamps_before, self._stamps
             self._fingerprint = digest(
                 (__version__, PROTOCOL, version, code, _settings(args), source.environment, repr(spec))
             )
@@ -90,7 +105,16 @@ class Worker(WorkerEndpoint):
             return Broken(f"{type(error).__name__}: {error}")
         except (Exception, SystemExit):
             return Broken(traceback.format_exc())
-        return Loaded(spec, version, fingerprints, os.getpid(), socket.gethostname())
+        return Loaded(
+            spec, version, fingerprints, os.getpid(), socket.gethostname(), revision, self._contents
+        )
+
+    def changes(self) -> list[str]:
+        """What has changed on disk since the tool was loaded."""
+        kind = type(self._tool)
+        now = identity.contents(kind, self._args, tool_fingerprints(kind, self._args))
+        touched = ["files"] if identity.stamps(kind, self._args) != self._stamps else []
+        return identity.differences(self._contents, now) + touched
 
     def run(self, calls: list[Call]) -> RunResponse | Broken:
         started = time.perf_counter()
@@ -148,7 +172,7 @@ class Worker(WorkerEndpoint):
             if SESSION in arguments:
                 self._sessions.open(call.episode, arguments[SESSION])
         except ToolFault as fault:
-            if breaks_worker(fault.__cause__ or fault):
+            if breaks_worker(fault):
                 raise
             result = ToolResult(text=str(fault), outcome="fault")
             result.side_effects = False
@@ -162,15 +186,17 @@ class Worker(WorkerEndpoint):
 
     def _answer(self, call: Call, result: ToolResult, may_change: bool = False) -> Answer:
         """With `may_change`, the tool runs again before the result is sent, and may reuse its arrays."""
+        blameless = result.side_effects is not None
         if result.outcome == "fault":
-            return Answer("fault", Fault(str(result.text), result.side_effects))
+            return Answer("fault", Fault(str(result.text), result.side_effects), blameless=blameless)
         try:
             body, buffers = pack_result(result)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             return self._answer(call, ToolResult(text=f"The result cannot be sent: {error}", is_error=True))
         if call.key and self._disk and result.outcome in CACHEABLE:
             self._disk.put(self._result_key(call), result.outcome, body, buffers)
-        return Answer(result.outcome, body, self._blobs(call, buffers, may_change) if buffers else ())
+        blobs = self._blobs(call, buffers, may_change) if buffers else ()
+        return Answer(result.outcome, body, blobs, False, blameless)
 
     def _blobs(self, call: Call, buffers: list[Buffer], may_change: bool = False) -> tuple[Blob, ...]:
         blobs = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import time
 from abc import ABC, abstractmethod
@@ -24,6 +25,8 @@ from toolshed.runtime.transport.segments import for_remote_peer
 
 #: How long a caller waits for a peer that is `Unavailable`.
 RESTART_S = 120.0
+#: How long a caller waits for an answer that takes no work, from a peer that gives no sign of life.
+SILENCE_S = 30.0
 
 
 class TransportError(ToolshedError):
@@ -72,12 +75,19 @@ class Transport(ABC):
         """
         return None
 
-    def call_blocking(self, method: str, *args: Any) -> Any:
-        """Call a method that is safe to repeat, and wait for its result, also while the peer restarts."""
+    def call_blocking(self, method: str, *args: Any, is_quick: bool = False) -> Any:
+        """Call a method that is safe to repeat, and wait for its result, also while the peer restarts.
+
+        If the method `is_quick`, a peer that gives no answer within `SILENCE_S` counts as lost.
+        """
         deadline = time.monotonic() + RESTART_S
         while True:
             try:
-                return self._call_and_wait(method, *args)
+                return self._call_and_wait(SILENCE_S if is_quick else None, method, *args)
+            except TimeoutError:
+                raise StartError(
+                    f"The toolkit has not answered for {SILENCE_S:g} s. It may be frozen, or its node lost."
+                ) from None
             except Unavailable as error:
                 if time.monotonic() > deadline:
                     raise StartError(f"The toolkit does not answer: {error}") from error
@@ -85,9 +95,9 @@ class Transport(ABC):
                 raise StartError("The toolkit has stopped.") from error
             time.sleep(0.1)
 
-    def _call_and_wait(self, method: str, *args: Any) -> Any:
+    def _call_and_wait(self, timeout: float | None, method: str, *args: Any) -> Any:
         async def result() -> Any:
-            return await self.call(method, *args)
+            return await asyncio.wait_for(self.call(method, *args), timeout)
 
         return run_blocking(result())
 
@@ -97,16 +107,21 @@ class RayTransport(Transport):
 
     def __init__(self, actor: Any) -> None:
         self.actor = actor
+        self._connection = ray.get_runtime_context().get_worker_id()
 
     def call(self, method: str, *args: Any) -> Awaitable[Any]:
-        if not ray.is_initialized():  # or the call would start a cluster
-            raise Stopped("This process has left the Ray cluster.")
-        return ray_result(getattr(self.actor, method).remote(*args))
+        return ray_result(self._send(method, *args))
 
-    def _call_and_wait(self, method: str, *args: Any) -> Any:
+    def _send(self, method: str, *args: Any) -> Any:
+        # Ray would start a cluster for the call, or look for the actor in the one that has been joined since.
+        if not ray.is_initialized() or ray.get_runtime_context().get_worker_id() != self._connection:
+            raise Stopped("This process has left the toolkit's Ray cluster.")
+        return getattr(self.actor, method).remote(*args)
+
+    def _call_and_wait(self, timeout: float | None, method: str, *args: Any) -> Any:
         # On this thread: while Ray unpickles a client for a task, no other thread can receive a result.
         with _as_transport_errors():
-            return ray.get(getattr(self.actor, method).remote(*args))
+            return ray.get(self._send(method, *args), timeout=timeout)
 
 
 async def ray_result(ref: Awaitable[Any]) -> Any:
@@ -118,6 +133,8 @@ async def ray_result(ref: Awaitable[Any]) -> Any:
 def _as_transport_errors() -> Iterator[None]:
     try:
         yield
+    except ray.exceptions.GetTimeoutError:
+        raise TimeoutError from None
     except ray.exceptions.ActorUnavailableError as error:
         raise Unavailable(str(error)) from error
     except ray.exceptions.RayActorError as error:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from toolshed.sdk.spec import ToolSpec
@@ -60,6 +60,7 @@ class Answer(NamedTuple):
     body: Any = None  # a `Fault`, the ids of `lost` inputs, or else the bytes from `payloads.pack_result`
     blobs: tuple[Blob, ...] = ()
     from_disk: bool = False
+    blameless: bool = False  # a failure of a model's code, or of a tool that it called: not this replica's
 
 
 class Reply(NamedTuple):
@@ -100,6 +101,8 @@ class Heartbeat(NamedTuple):
 
     client: str
     episodes: list[str]  # those that are open, and have asked this pool for a session
+    used: set[str]  # the revisions of the tool that have answered its open episodes
+    offered: set[str]  # the revisions that its open episodes began with, or that its next would
 
 
 class Usage(NamedTuple):
@@ -128,6 +131,7 @@ class Loaded:
     pid: int
     node: str
     revision: str = ""  # equal for workers that were loaded from the same code, weights and arguments
+    contents: dict[str, str] = field(default_factory=dict)  # the hashes that replicas must agree on
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ import ray
 
 from toolshed.values.trusted import Buffer
 
+_FETCH_S = 120.0  # Ray would wait for ever for a buffer whose owner is frozen
+
 
 class BufferLost(Exception):
     """The process or node that held a buffer has gone."""
@@ -54,7 +56,8 @@ class LostRef:
 def fetch(ref: Any) -> memoryview:
     """A reference's buffer, or `BufferLost`."""
     try:
-        return memoryview(ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref.load()).toreadonly()
+        found = ray.get(ref, timeout=_FETCH_S) if isinstance(ref, ray.ObjectRef) else ref.load()
+        return memoryview(found).toreadonly()
     except ray.exceptions.RayError as error:
         raise BufferLost(str(error)) from error
 
