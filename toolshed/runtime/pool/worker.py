@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ from toolshed.sdk.spec import CLOSE_SESSION, SESSION, schema_hash
 from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tool_result import ToolResult
+from toolshed.values.lazy_images import decode_lazily
 from toolshed.values.trusted import Buffer, decode, digest, encode, hash_bytes
 
 CACHEABLE = ("ok", "no_result")
@@ -68,6 +70,7 @@ class Worker(WorkerEndpoint):
         super().__init__()
         self._disk: DiskCache | None = None
         self._fingerprint = ""
+        self._keeps_encodings = False  # if so, most calls never read their image's pixels
 
     def load(self, source: ToolSource, index: int = 0) -> Loaded | Broken:
         with contextlib.suppress(OSError):  # a node need not have the driver's folder
@@ -86,6 +89,7 @@ class Worker(WorkerEndpoint):
             if torch and args.get("device") != "cpu" and (problem := unusable_card(torch)):
                 return Broken(f"{problem} To run the tool on the CPU, give it no GPU.")
             spec = describe(self._tool)
+            self._keeps_encodings = bool(spec.keeps)
             version = str(self._tool.version)
             fingerprints = tool_fingerprints(tool_class, args)
             self._args, self._stamps = args, identity.stamps(tool_class, args)
@@ -120,6 +124,12 @@ class Worker(WorkerEndpoint):
         started = time.perf_counter()
         answers: dict[int, Answer] = {}
         arguments: dict[int, dict[str, Any]] = {}
+        fetched: dict[str, memoryview] = {}
+
+        def fetch_once(ref: Any) -> memoryview:  # a batch's calls often share their image
+            if ref.hex() not in fetched:
+                fetched[ref.hex()] = _fetch(ref)
+            return fetched[ref.hex()]
 
         def compute(index: int) -> None:
             call = calls[index]
@@ -137,7 +147,7 @@ class Worker(WorkerEndpoint):
                     answers[index] = Answer(outcome, body, self._blobs(call, buffers), from_disk=True)
                     continue
                 try:
-                    arguments[index] = _load_arguments(call)
+                    arguments[index] = _load_arguments(call, fetch_once, self._keeps_encodings)
                 except _InputLost as lost:
                     answers[index] = Answer("lost", lost.args)
                 except (ImportError, AttributeError, pickle.UnpicklingError) as error:
@@ -211,8 +221,9 @@ class _InputLost(Exception):
     """Its argument is the id of a buffer that is gone."""
 
 
-def _load_arguments(call: Call) -> dict[str, Any]:
-    return {name: decode(data, map(_fetch, refs)) for name, (data, refs) in call.arguments.items()}
+def _load_arguments(call: Call, fetch: Callable[[Any], memoryview], lazily: bool) -> dict[str, Any]:
+    load = decode_lazily if lazily else decode
+    return {name: load(data, map(fetch, refs)) for name, (data, refs) in call.arguments.items()}
 
 
 def _fetch(ref: Any) -> memoryview:
