@@ -1,9 +1,9 @@
 """The memory of 320 episodes that are open at once, each with a persistent kernel. Target: under 8 GB.
 
-Each episode has a 640x480 photo of its own with measured depth. Its cells fetch the depth map through a
-real tool, keep a mask and a function, and draw a plot. Once all are open, every kernel must still give its
-own answer. Memory is the proportional set size of this process and all below it: the client, Ray, the
-pools, the workers and the sandboxes.
+Each episode has a 640x480 photo of its own with measured depth. Its first cell fetches the depth map through
+a real tool, and keeps it with a mask and a function. Every kernel must then give its own answer. Memory is
+measured at that point, and again after every episode has drawn a plot. It is the proportional set size of
+this process and all below it: the client, Ray, the pools, the workers and the sandboxes.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import argparse
 import asyncio
 import contextlib
 import sys
-import time
 
 import numpy as np
 import psutil
@@ -52,45 +51,44 @@ def gigabytes(processes: list[psutil.Process]) -> float:
     return total / 1e9
 
 
-async def measure(toolkit: ToolkitClient, count: int, cells: list[str]) -> bool:
+async def measure(toolkit: ToolkitClient, count: int) -> bool:
     def everything() -> list[psutil.Process]:
         return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
     async def run(episode: Episode, code: str) -> object:
-        result = await episode.acall("code_executor.exec", {"code": code})
+        async with running:
+            result = await episode.acall("code_executor.exec", {"code": code})
         assert not result.is_error, result.text
         return result.value[0]
 
-    async def begin(number: int) -> Episode:
-        async with running:
-            episode = toolkit.episode([photo(number)])
-            for code in cells:
-                await run(episode, code)
-            return episode
+    def report(when: str, open_episodes: int) -> float:
+        status = toolkit.get_tool_status()["code_executor"]
+        assert status["sessions"] == open_episodes
+        workers = [psutil.Process(replica["pid"]) for replica in status["replicas"]]
+        sandboxes = gigabytes([child for worker in workers for child in worker.children(recursive=True)])
+        total = gigabytes(everything())
+        print(f"{when}: {total:.2f} GB in all, of which the sandboxes {sandboxes:.2f} GB", flush=True)
+        return total
 
-    running, idle, started = asyncio.Semaphore(AT_ONCE), gigabytes(everything()), time.monotonic()
-    episodes = await asyncio.gather(*map(begin, range(count)))
+    running = asyncio.Semaphore(AT_ONCE)
+    report("No episode", 0)
+    episodes = [toolkit.episode([photo(number)]) for number in range(count)]
+    await asyncio.gather(*(run(episode, MEASURE) for episode in episodes))
     answers = await asyncio.gather(*(run(episode, "distance()") for episode in episodes))
     assert answers == [round(1 + number / 100, 2) for number in range(count)]
-    status, took = toolkit.get_tool_status()["code_executor"], time.monotonic() - started
-    assert status["sessions"] == count
-    workers = [psutil.Process(replica["pid"]) for replica in status["replicas"]]
-    sandboxes = gigabytes([child for worker in workers for child in worker.children(recursive=True)])
-    total = gigabytes(everything())
-    print(f"{count} open episodes: {total:.2f} GB in all, of which the sandboxes {sandboxes:.2f} GB.")
-    print(f"With no episode: {idle:.2f} GB. Opening them and running their cells took {took:.0f} s.")
+    totals = [report(f"{count} episodes that have measured", count)]
+    await asyncio.gather(*(run(episode, PLOT) for episode in episodes))
+    totals.append(report(f"{count} episodes that have also plotted", count))
     await asyncio.gather(*(episode.aclose_sessions() for episode in episodes))
-    return total < TARGET_GB
+    return max(totals) < TARGET_GB
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=EPISODES)
-    parser.add_argument("--no-plot", action="store_true", help="leave out the cell that draws a plot")
     options = parser.parse_args()
-    cells = [MEASURE] if options.no_plot else [MEASURE, PLOT]
     with start_toolkit(TOOLS, ray_address="local") as toolkit:
-        return 0 if asyncio.run(measure(toolkit, options.episodes, cells)) else 1
+        return 0 if asyncio.run(measure(toolkit, options.episodes)) else 1
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import socket
 from types import SimpleNamespace
 from typing import NoReturn
 
+from toolshed.sandbox.notebook import Notebook, release_memory
 from toolshed.sandbox.seccomp import Filter
 from toolshed.sandbox.server import Server, give_up_root
 
@@ -29,14 +30,15 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def main(control: int, limits: dict[str, object], confined: bool, preload: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with contextlib.suppress(ImportError):  # or each kernel would build its own list of fonts
-        importlib.import_module("matplotlib.pyplot")
+    with contextlib.suppress(ImportError):
+        _draw_a_plot()
     for module in preload:
         importlib.import_module(module)
     settings, host = SimpleNamespace(**limits), socket.socket(fileno=control)
     allowed_calls = Filter(settings.child_processes) if confined else None
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then clears away the forks that end
-    gc.collect()
+    release_memory()
+    fillers = _fill_free_slots()  # noqa: F841 - they must live as long as this process
     gc.freeze()  # a fork then copies fewer pages
     host.sendall(b"{}\n")
     while descriptors := socket.recv_fds(host, 1, 1)[1]:
@@ -47,6 +49,21 @@ def main(control: int, limits: dict[str, object], confined: bool, preload: list[
                     _become_server(forks_control, settings, allowed_calls)
             except OSError as error:
                 _refuse(forks_control, error)
+
+
+def _draw_a_plot() -> None:
+    """Matplotlib loads much only when it first draws, which each kernel would otherwise do for itself."""
+    pyplot = importlib.import_module("matplotlib.pyplot")
+    notebook = Notebook({})
+    with notebook.cell(""):
+        pyplot.imshow([[0, 1]])
+        pyplot.plot([0, 1])
+
+
+def _fill_free_slots() -> list[object]:
+    """Take up the gaps in Python's heap. A fork would put its objects there, and so copy a page for each."""
+    sizes = range(8, 480, 16)  # one for each of the allocator's size classes
+    return [bytes(size) for size in sizes for _ in range(1_000_000 // (size + 40))]
 
 
 def _become_server(control: socket.socket, limits: SimpleNamespace, allowed_calls: Filter | None) -> NoReturn:

@@ -86,6 +86,7 @@ class Interpreter:
             if os.getpid() != self._pid:  # the code forked, and this is the copy
                 os._exit(0)
             wire.send(self._channel, reply)
+            del request, reply  # or an idle kernel would keep the images in them
 
     def _handle(self, request: dict[str, Any]) -> Any:
         if "image" in request:

@@ -24,6 +24,8 @@ _SYSTEM = (
 _DEVICES = (Path("/dev/null"), Path("/dev/zero"), Path("/dev/urandom"))
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _ENVIRONMENT = _ONE_THREAD | {"MALLOC_ARENA_MAX": "1", "MPLBACKEND": "Agg"}
+# A fixed threshold has large buffers mapped on their own, so that freeing one gives its memory back.
+_ENVIRONMENT |= {"MALLOC_MMAP_THRESHOLD_": str(256 * 1024), "NUMPY_MADVISE_HUGEPAGE": "0"}
 _PYTHON = Path(sys.executable).resolve()
 _TOOLSHED = Path(__file__).resolve().parents[1]
 

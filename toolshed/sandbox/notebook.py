@@ -6,6 +6,8 @@ It runs inside the sandbox, so the host checks the report as it does all else th
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import gc
 import io
 import itertools
 import re
@@ -22,6 +24,7 @@ from PIL import Image
 from toolshed.sandbox.protocol import MAX_ANSWER_CHARS, MAX_SHOWN_IMAGES, MAX_SHOWN_SIDE
 
 _ITEMS_DESCRIBED = 8
+_libc = ctypes.CDLL(None)
 
 
 class Answered(BaseException):
@@ -86,6 +89,7 @@ class Notebook:
 
     def report(self) -> dict[str, Any]:
         """What the last cell showed, answered and changed."""
+        release_memory()
         after, before = self._states(), self._before
         shown, self._shown = self._shown, []
         return {
@@ -106,6 +110,13 @@ class Notebook:
             for name, value in list(self._names.items())
             if isinstance(name, str) and not name.startswith("_") and not isinstance(value, types.ModuleType)
         }
+
+
+def release_memory() -> None:
+    """Give freed memory back to the system. A kernel is idle for most of its life, among hundreds."""
+    gc.collect()
+    if trim := getattr(_libc, "malloc_trim", None):  # only glibc has it
+        trim(0)
 
 
 def describe(value: Any, depth: int = 0) -> str:

@@ -50,15 +50,15 @@ async def serve_requests(
                 dispatcher.note_cut_short(tool, text)
                 return ToolResult(text=text, outcome="fault")
             notes = dispatcher.take_note(request.tool)
-            answer = {"outcome": reply.outcome, "text": reply.text, "note": notes}
+            answer: dict[str, Any] = {"outcome": reply.outcome, "text": reply.text, "note": notes}
             answer |= {"value": reply.handle(), "variables": reply.outputs()[0]}
             result = await dispatcher.run(tool, dispatcher.specs[tool].methods[RESUME], answer)
             steps.append(result.info)
     except asyncio.CancelledError:
         dispatcher.note_cut_short(tool)
         raise
-    times = {"queue_s": sum(step.queue_s for step in steps), "run_s": sum(step.run_s for step in steps)}
-    result.info = dataclasses.replace(result.info, **times)
+    queue_s, run_s = sum(step.queue_s for step in steps), sum(step.run_s for step in steps)
+    result.info = dataclasses.replace(result.info, queue_s=queue_s, run_s=run_s)
     return result
 
 
