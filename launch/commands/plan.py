@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,8 @@ def main(argv: list[str]) -> int:
         overrides.append(f"++tools.{tool}.gpu_memory_gb={sized[tool].gpu_memory_gb:g}")
         if configs[tool].resources != sized[tool].resources:
             overrides.append(f"++tools.{tool}.resources.num_gpus=0")
+    for tool in workload.unmeasured:
+        print(f"A cache answered every call of {tool}, so its time is not counted.", file=sys.stderr)
     if args.json:
         step = {"prompts": prompts, "rollouts": rollouts, "step_s_now": now_s, "step_s": step_s}
         print(

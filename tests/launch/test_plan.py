@@ -69,6 +69,18 @@ def test_a_measured_peak_replaces_the_guess(tmp_path, plan, capsys):
     assert "++tools.sam.gpu_memory_gb=5 ++tools.sam.num_actors=" in capsys.readouterr().out
 
 
+def test_prompts_that_a_warm_cache_answered_do_not_make_the_tools_look_quick(tmp_path, plan, capsys):
+    cold = plan(write_run(tmp_path), "--prompts=32", "--gpus=2")["step_s_now"]
+    cached = [call(name, "", 0, 0, "disk") for name in ("segmenter.segment", "depth.lift", "pointer.point")]
+    with (tmp_path / "records.jsonl").open("a") as file:
+        for number in range(18):
+            record = {"id": str(number), "status": "ok", "group": f"warm {number // 3}", "calls": cached}
+            print(json.dumps(record), file=file)
+    assert plan(tmp_path, "--prompts=32", "--gpus=2")["step_s_now"] == pytest.approx(cold, rel=0.01)
+    main([str(tmp_path), "--gpus=2"])
+    assert "every call of pointer" in capsys.readouterr().err
+
+
 def test_a_run_without_groups_says_that_it_shows_no_sharing(tmp_path, capsys):
     assert main([str(write_run(tmp_path, rollouts=1)), "--rollouts=5", "--gpus=4"]) == 0
     assert "assumes that rollouts share no work" in capsys.readouterr().out

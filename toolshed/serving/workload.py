@@ -41,6 +41,7 @@ class Workload:
     tools: dict[str, ToolLoad]  # by their keys in the tool set
     #: For each tool, the time that a rollout spends in other tools, before or after its calls of this one.
     elsewhere_s: dict[str, float]
+    unmeasured: list[str]  # the tools all of whose calls a cache answered
 
     def busy_s(self, tool: str, prompts: int, rollouts: int, replicas: int) -> float:
         """How long the tool's busiest replica works in a step."""
@@ -73,7 +74,7 @@ def read_workload(records: Iterable[Record]) -> Workload:
     batches: dict[str, dict[tuple[str, float], _Batch]] = defaultdict(lambda: defaultdict(_Batch))
     keys: dict[str, str] = {}  # by the name that a model calls the tool
     rollouts: list[list[set[str]]] = []  # each one's turns, as the tools that they called
-    calls: Counter[str] = Counter()
+    calls: dict[str, Counter[Hashable]] = defaultdict(Counter)  # each tool's, by prompt
     for record in records:
         if record["status"] != "ok":
             continue
@@ -81,7 +82,7 @@ def read_workload(records: Iterable[Record]) -> Workload:
         served = [call for call in record["calls"] if call["worker"] or call["source"] != "computed"]
         rollouts.append(_turns(served))
         for call in served:
-            calls[name := call["name"].partition(".")[0]] += 1
+            calls[name := call["name"].partition(".")[0]][prompt] += 1
             if call["source"] == "computed" and call["run_s"] > 0:
                 keys[name] = call["worker"].rpartition("/")[0]
                 batch = batches[name][call["worker"], call["run_s"]]
@@ -91,7 +92,7 @@ def read_workload(records: Iterable[Record]) -> Workload:
         raise InputError(
             "No call in this run was computed by a tool. Give a run whose tools had empty caches."
         )
-    loads = {name: _load(each, calls[name] / len(rollouts), len(prompts)) for name, each in batches.items()}
+    loads = {name: _load(each, calls[name], prompts) for name, each in batches.items()}
     latency = {
         name: (load.first_s + load.computed * load.call_s) / load.computed for name, load in loads.items()
     }
@@ -104,6 +105,7 @@ def read_workload(records: Iterable[Record]) -> Workload:
         len(rollouts) / len(prompts),
         {keys[name]: load for name, load in loads.items()},
         {keys[name]: fmean(elsewhere_s(name, turns) for turns in rollouts) for name in loads},
+        sorted(calls.keys() - loads.keys()),
     )
 
 
@@ -125,7 +127,9 @@ def _turns(calls: list[Any]) -> list[set[str]]:
     return turns
 
 
-def _load(batches: Mapping[tuple[str, float], _Batch], calls: float, prompts: int) -> ToolLoad:
+def _load(
+    batches: Mapping[tuple[str, float], _Batch], calls: Counter[Hashable], rollouts: Counter[Hashable]
+) -> ToolLoad:
     """Fits each batch's time to its number of calls, and of prompts that its worker had not seen before."""
     seen: dict[str, set[Hashable]] = defaultdict(set)
     rows, times = [], []
@@ -137,4 +141,7 @@ def _load(batches: Mapping[tuple[str, float], _Batch], calls: float, prompts: in
     computed, total_s = sum(count for _, count in rows), sum(times)
     # Where the batches cannot tell the two costs apart, all of the time is put down to the calls.
     call_s = min(max(0.0, float(call_s)), total_s / computed) if rank == 2 else total_s / computed
-    return ToolLoad(calls, computed / prompts, (total_s - computed * call_s) / prompts, call_s, len(seen))
+    # A prompt that a warm cache answered whole will cost in a step what the others cost here.
+    prompts = len(rollouts) * len(set().union(*seen.values())) / len(calls)
+    first_s = (total_s - computed * call_s) / prompts
+    return ToolLoad(calls.total() / rollouts.total(), computed / prompts, first_s, call_s, len(seen))
