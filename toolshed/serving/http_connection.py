@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+from cachetools import LRUCache
 
 from toolshed.errors import ConfigError, InputError, ToolFault, ToolshedError
 from toolshed.serving import http_protocol as protocol
@@ -32,6 +33,7 @@ class HttpConnection:
         self.url, self.client_id = url, uuid.uuid4().hex
         self.description: dict[str, Any] = {}
         self.uploading = asyncio.Semaphore(4)  # so that the first images arrive early, and not all late
+        self.uploaded_at: LRUCache[str, float] = LRUCache(protocol.MAX_EPISODES)  # by image key
         self._token, self._token_file = token or os.environ.get(TOKEN_VARIABLE), token_file
         self._headers = self._authorization()
         self._session: aiohttp.ClientSession | None = None
@@ -56,11 +58,13 @@ class HttpConnection:
         """Every request may be repeated: the server runs each numbered one once."""
         if self.version > 1 and (self._heartbeat is None or self._heartbeat.done()):
             self._heartbeat = asyncio.create_task(self._listen())
-        if (self.version > 1 or method == "GET") and self._watchdog is None:
+        is_watched = self.version > 1 or method == "GET"  # without a heartbeat, a slow call is silent too
+        if is_watched and self._watchdog is None:
             self._watchdog = asyncio.create_task(self._watch())
         try:
             async with asyncio.timeout(None) as limit:
-                self._waiting.add(limit)
+                if is_watched:
+                    self._waiting.add(limit)
                 return await self._until_answered(method, path, chunks)
         except TimeoutError:
             silence = MISSED_HEARTBEATS * protocol.HEARTBEAT_S

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,7 +60,11 @@ async def _open(
             ) from None
         if not wanted:
             return
+        asked_at = time.monotonic()
         for key in wanted:
             async with connection.uploading:
+                if connection.uploaded_at.get(key, 0) > asked_at:  # by another episode, while this one waited
+                    continue
                 chunks = await asyncio.to_thread(_encode, images[key])
                 await connection.request("PUT", f"/images/{key}", chunks)
+                connection.uploaded_at[key] = time.monotonic()
