@@ -1,9 +1,10 @@
-"""`toolshed serve`: start a named server, here or as a Slurm job, and return once it is ready."""
+"""`toolshed serve`: start a named server, here or as a Slurm job, or change the tools of one that is up."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import os
 import pickle
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from toolshed.errors import ConfigError, StartError
 from toolshed.records import redact
 from toolshed.runtime.cluster.addresses import token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
+from toolshed.runtime.config import SERVER_VERSION
 
 from ..config.settings import Settings, check_tools, tool_differences
 from ..running.sweep import RunPart, Sweep
@@ -45,12 +47,7 @@ def serve(settings: Settings, only_plan: bool) -> int:
             print(f"Would serve {', '.join(settings['tools'])} as {record.name!r}.")
         return 0
     with _starting_alone(record):
-        if record.info() and _lives_on(record):
-            if changes := tool_differences(record.info()["tools"], settings["tools"]):
-                raise ConfigError(
-                    f"The server {record.name!r} is up with other tools:\n{changes}\n"
-                    f"Give another name=, or run: toolshed down {record.name}"
-                )
+        if was_up := bool(record.info()) and _lives_on(record):
             print(f"The server {record.name!r} was started earlier, and keeps the resources it has.")
         else:
             _clear(record)
@@ -65,8 +62,31 @@ def serve(settings: Settings, only_plan: bool) -> int:
             )
     if cluster.get("wait", True):
         _await_ready(record)
+    if was_up:
+        _change_tools(record, settings["tools"])
     print(describe_server(record))
     return 0
+
+
+def _change_tools(record: ServerRecord, tools: Settings) -> None:
+    """The server is asked even if the settings are the same, since the tools' code or weights may be new."""
+    from toolshed.runtime.discovery import attach
+
+    place = record.connection()
+    if place.get("version") != SERVER_VERSION or (server := attach(record.name)) is None:
+        if changes := tool_differences(record.info()["tools"], tools):
+            hindrance = "runs another version of Toolshed" if place else "is not ready yet"
+            raise ConfigError(
+                f"The server {record.name!r} is up with other tools, and {hindrance}:\n{changes}\n"
+                f"Give another name=, or run: toolshed down {record.name}"
+            )
+        return
+    if place.get("folder", os.getcwd()) != os.getcwd():
+        print(f"It reads its tools' code and relative paths from {place['folder']}.")
+    answer = server.ask("change_tools", tools)
+    if isinstance(answer, Exception):
+        raise answer
+    print(answer)
 
 
 def _check(settings: Settings) -> None:
@@ -80,6 +100,8 @@ def _check(settings: Settings) -> None:
         raise ConfigError("http_port must be from 1 to 65535, or 0 for one that the system picks.")
     if not settings["episode_minutes"] > 0:
         raise ConfigError("episode_minutes must be above 0.")
+    if settings["image_gb"] is not None and not settings["image_gb"] > 0:
+        raise ConfigError("image_gb must be above 0, or null for the default.")
     check_tools(settings["tools"])
 
 
@@ -97,7 +119,8 @@ def _clear(record: ServerRecord) -> None:
     if record.info():
         stop_server(record)
     for_trainers = record.tools_yaml_path, record.http_yaml_path, record.http_token_path, record.agent_path
-    for path in (record.info_path, record.stopped_path, record.token_path, *for_trainers):
+    own = record.info_path, record.stopped_path, record.token_path, record.changed_tools_path
+    for path in (*own, *for_trainers):
         path.unlink(missing_ok=True)
     token_environment(record.token_path)
 

@@ -47,7 +47,6 @@ def test_a_local_server_from_start_to_down(run, tmp_path):
     listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
     assert listening and all(address.endswith("127.0.0.1") for address in listening)
     assert "started earlier" in run(*serve)
-    assert "up with other tools" in run("serve", "name=mine", "tools=minimal", code=2)
     run(*SUMS, "cluster=existing", "cluster.server=mine", "-m", "pipeline.scale=1,2")
     assert len((tmp_path / "loads").read_text().splitlines()) == 1
     assert "squarer" in run("status", "mine") and "is ready on" in run("logs", "mine")

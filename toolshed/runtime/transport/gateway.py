@@ -41,6 +41,8 @@ class GatewayServer:
         self.update(listing, pools)
         #: Answers `toolshed serve` for a server that is up. It blocks, and its errors go to the caller.
         self.change_tools: Callable[[Any], Any] | None = None
+        #: Gives the listing and the pools as they are now, for a toolkit that may change. It blocks.
+        self.look_up: Callable[[], tuple[Any, Mapping[str, Transport]]] | None = None
         self.receiving = ByteBudget(RECEIVING_BYTES)
         self.uploads: weakref.WeakValueDictionary[str, _Upload] = weakref.WeakValueDictionary()  # by content
         self._token = token
@@ -121,6 +123,8 @@ class _Session(protocol.GatewayChannel):
         pass
 
     async def listing(self) -> Any:
+        if self._gateway.look_up:
+            self._gateway.update(*await asyncio.to_thread(self._gateway.look_up))
         return self._gateway.listing
 
     async def change_tools(self, tools: Any) -> Any:
