@@ -101,7 +101,7 @@ def _observe(layout: Layout, poses: list[Array], size: tuple[int, int], rng: np.
             depth = noisy_depth(sensor.depth().astype(np.float64), rng)
             images.append(attach_depth(sensor.image(), depth, sensor.camera))
             labels.append(sensor.labels())
-    to_first = np.linalg.inv(poses[0])
+    to_first = np.asarray(np.linalg.inv(poses[0]), np.float64)
     centres = np.array([(to_first @ world.pose(index))[:3, 3] for index in range(len(layout.objects))])
     names = [placed.name for placed in layout.objects]
     return Views(images, to_first @ np.array(poses), sensor.camera, labels, names, centres, to_first[:3, 2])

@@ -77,7 +77,8 @@ def place_videos(
     text = text if marks else f"{VIDEO_MARK}\n" * len(videos) + text
     if text.count(IMAGE_MARK) != len(pictures):
         text = IMAGE_MARK * len(pictures) + text.replace(IMAGE_MARK, "")
-    stills, clips, pieces = iter(pictures), iter(videos), []
+    stills, clips = iter(pictures), iter(videos)
+    pieces: list[str] = []
     ordered: list[Still | VideoFrame] = []
     for piece in _MARKS.split(text):
         if piece == VIDEO_MARK:

@@ -50,7 +50,8 @@ class DepthAnything3:
         for view, depth, matrix in zip(views, depths, prediction.intrinsics, strict=True):
             if view.focal_source != "calibration":
                 # The model counts from the image's corner, and Camera from the first pixel's centre.
-                camera = Camera(matrix[0, 0], matrix[1, 1], *(matrix[:2, 2] - 0.5), width, height)
+                cx, cy = matrix[:2, 2] - 0.5
+                camera = Camera(matrix[0, 0], matrix[1, 1], cx, cy, width, height)
                 view = dataclasses.replace(
                     view, camera=camera.resized(*view.image.size), focal_source="model"
                 )

@@ -89,6 +89,9 @@ def agree(source: View, target: View, pose: Array, target_scale: float = 1.0) ->
     points = moved(pose, rays * source.depth_at(source.camera.project(rays))[:, None])
     pixels = other.project(points)
     inside = ((pixels >= 0) & (pixels <= np.subtract(other.size, 1))).all(axis=1)
+    # A mirrored image of a flat surface fits a camera behind that surface, which could not have seen it.
+    if 2 * np.count_nonzero(_is_reversed(pixels.reshape(*source.thumbnail.shape, 2)) & inside) > inside.sum():
+        return False
     points, pixels, shades = points[inside], pixels[inside], source.thumbnail.ravel()[inside]
     gap = np.log(points[:, 2] / (target_scale * target.depth_at(target.camera.project(points))))
     tolerance = 3 * np.hypot(source.depth_error, target.depth_error)
@@ -102,3 +105,9 @@ def agree(source: View, target: View, pose: Array, target_scale: float = 1.0) ->
     # The root keeps one small patch of strong contrast from deciding alone.
     ours, theirs = (np.sign(values) * np.sqrt(np.abs(values)) for values in (ours, theirs))
     return bool(min(ours.std(), theirs.std()) > 0.1 and np.corrcoef(ours, theirs)[0, 1] > _MIN_CORRELATION)
+
+
+def _is_reversed(grid: Array) -> Array:
+    """For each pixel of an H×W×2 map into another image, whether left and right are swapped around it."""
+    down, across = np.roll(grid, -1, axis=0) - grid, np.roll(grid, -1, axis=1) - grid
+    return np.ravel(across[..., 0] * down[..., 1] < across[..., 1] * down[..., 0])
