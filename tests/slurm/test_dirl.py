@@ -64,5 +64,6 @@ def test_verls_driver_sees_two_trainer_nodes_on_the_chosen_interface(bed):
     seen = json.loads((bed.folder / "seen.json").read_text())
     assert seen["nodes"] == ["node1", "node2"]
     alike = {"prefix": "verl", "cards": ["0", None], "nccl": "=ib0", "functions": 3}
-    assert seen["workers"] == [{"host": f"node{n}", "address": f"10.78.0.1{n}", **alike} for n in (1, 2)]
+    workers = sorted(seen["workers"], key=lambda worker: worker["host"])
+    assert workers == [{"host": f"node{n}", "address": f"10.78.0.1{n}", **alike} for n in (1, 2)]
     bed.assert_clean()
