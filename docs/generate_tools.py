@@ -14,6 +14,7 @@ from toolshed.sdk.base import method_options
 from toolshed.sdk.schema import describe_class
 from toolshed.sdk.spec import MethodSpec
 
+ROOT = Path(__file__).resolve().parents[1]
 INTRODUCTION = """\
 # Tools
 
@@ -44,7 +45,8 @@ def _tool(name: str, tool: type[BaseTool]) -> Iterator[str]:
     spec = describe_class(tool)
     yield f"## {name}"
     alias = "" if spec.name == name else f" Models call it `{spec.name}`."
-    yield f"{_prose(spec.description)}{alias} [Example](../examples/tools/{name}.py)."
+    example = next((ROOT / "examples" / "tools").rglob(f"{name}.py")).relative_to(ROOT).as_posix()
+    yield f"{_prose(spec.description)}{alias} [Example](../{example})."
     if name in PICTURES:
         yield PICTURES[name]
     if settings := list(_settings(tool)):

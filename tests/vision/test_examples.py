@@ -44,5 +44,5 @@ def test_the_tool_reference_is_current_and_complete():
     )
     for name in list_available_tools():
         assert f"\n## {name}\n" in page
-        assert (ROOT / "examples" / "tools" / f"{name}.py").exists()
+        assert any((ROOT / "examples" / "tools").rglob(f"{name}.py"))
     assert (ROOT / "docs" / "images" / "grasp.png").exists()

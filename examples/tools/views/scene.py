@@ -1,6 +1,6 @@
 """Join four views of a simulated table, and ask how the camera moved.
 
-Needs the `views` and `sim` extras, and no model or GPU:  python examples/tools/scene.py
+Needs the `views` and `sim` extras, and no model or GPU:  python examples/tools/views/scene.py
 """
 
 from toolshed import start_toolkit

@@ -1,6 +1,6 @@
 """Sample a video's frames, and then ask for one between them.
 
-Needs the `video` extra:  python examples/tools/video.py VIDEO
+Needs the `video` extra:  python examples/tools/views/video.py VIDEO
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Follow the object in the middle of a video's first frame.
 
-Downloads SAM 2.1 tiny (160 MB) and runs on a CPU:  python examples/tools/sam2_video.py VIDEO
+Downloads SAM 2.1 tiny (160 MB) and runs on a CPU:  python examples/tools/views/sam2_video.py VIDEO
 """
 
 import sys
