@@ -25,6 +25,7 @@ from toolshed.tool_result import CallInfo, ToolResult
 
 _MOST_PER_RPC = 128
 _MOST_SENDS = 8  # of one call, through lost inputs and lost pools
+_ASK_AGAIN_S = 5.0
 _POOL_LOST = "its pool was lost."
 _ACTED = "It may have had an effect, so it was not repeated."
 _SESSION_LOST = "The episode's session was lost with it. That was private, so the sample may be run again."
@@ -254,13 +255,14 @@ class PoolClient:
         deadline = time.monotonic() + RESTART_S
         while time.monotonic() < deadline:
             try:
-                async with asyncio.timeout(deadline - time.monotonic()):
+                async with asyncio.timeout(_ASK_AGAIN_S):
                     await self.transport.call("close_mailbox", old_mailbox)
                 return None
             except ServerMoving:
                 deadline = time.monotonic() + RESTART_S
-            except (Unavailable, TimeoutError):
-                pass  # Ray is restarting it
+            except (Unavailable, TimeoutError):  # Ray is restarting it, if it can
+                if cause := await asyncio.to_thread(self.transport.why_cut_off):
+                    return cause
             except Exception:
                 try:
                     self.transport = await asyncio.to_thread(self._find_again)

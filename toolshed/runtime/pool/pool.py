@@ -13,6 +13,7 @@ import ray
 
 from toolshed._util.event_loop import spawn
 from toolshed.runtime.cluster import ray_internals
+from toolshed.runtime.cluster.raylet import exit_with_raylet
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Cursor, Feed, Report
 from toolshed.runtime.pool.mailbox import Mailbox
@@ -34,6 +35,7 @@ class Pool(PoolEndpoint):
 
     def __init__(self, toolkit: str, state_key: str, plan: PoolPlan, listing_id: str) -> None:
         super().__init__()
+        exit_with_raylet()
         self._stats = PoolStats()
         self._feed = Feed()
         self._exporter = Exporter(toolkit, plan.source.name)

@@ -20,6 +20,7 @@ from toolshed._util.host.cuda import unusable_card
 from toolshed._util.log_context import labelled
 from toolshed._version import __version__
 from toolshed.errors import ToolFault, ToolshedError
+from toolshed.runtime.cluster.raylet import exit_with_raylet
 from toolshed.runtime.config import PROTOCOL
 from toolshed.runtime.pool import identity
 from toolshed.runtime.pool.disk_cache import DiskCache
@@ -68,6 +69,7 @@ class Worker(WorkerEndpoint):
 
     def __init__(self) -> None:
         super().__init__()
+        exit_with_raylet()
         self._disk: DiskCache | None = None
         self._fingerprint = ""
         self._keeps_encodings = False  # if so, most calls never read their image's pixels

@@ -75,6 +75,10 @@ class Transport(ABC):
         """
         return None
 
+    def why_cut_off(self) -> str | None:
+        """Why there is no use in waiting for a peer that is out of reach, if that is known. It may block."""
+        return None
+
     def call_blocking(self, method: str, *args: Any, is_quick: bool = False) -> Any:
         """Call a method that is safe to repeat, and wait for its result, also while the peer restarts.
 
@@ -89,8 +93,8 @@ class Transport(ABC):
                     f"The toolkit has not answered for {SILENCE_S:g} s. It may be frozen, or its node lost."
                 ) from None
             except Unavailable as error:
-                if time.monotonic() > deadline:
-                    raise StartError(f"The toolkit does not answer: {error}") from error
+                if (cause := self.why_cut_off()) or time.monotonic() > deadline:
+                    raise StartError(f"The toolkit does not answer: {cause or error}") from error
             except Stopped as error:
                 raise StartError("The toolkit has stopped.") from error
             time.sleep(0.1)
@@ -111,6 +115,14 @@ class RayTransport(Transport):
 
     def call(self, method: str, *args: Any) -> Awaitable[Any]:
         return ray_result(self._send(method, *args))
+
+    def why_cut_off(self) -> str | None:
+        if not ray.is_initialized():
+            return None
+        here = ray.get_runtime_context().get_node_id()
+        if any(node["NodeID"] == here and not node["Alive"] for node in ray.nodes()):
+            return "Ray's raylet on this machine has died. Start the program or the server again."
+        return None
 
     def _send(self, method: str, *args: Any) -> Any:
         # Ray would start a cluster for the call, or look for the actor in the one that has been joined since.

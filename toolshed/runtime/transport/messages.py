@@ -53,6 +53,13 @@ class Fault(NamedTuple):
     side_effects: bool | None
 
 
+NOT_STORED = Fault(
+    "The result could not be stored: Ray's object store and its spill disk are full. Free some disk space, "
+    "lower the tools' cache_mb, or run fewer episodes at once.",
+    None,
+)
+
+
 class Answer(NamedTuple):
     """What came of a call. Callers of the same pure call share one."""
 

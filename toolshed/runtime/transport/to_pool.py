@@ -18,6 +18,7 @@ from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.base import RayTransport, TransportError
 from toolshed.runtime.transport.local_socket import LocalChannel, connect
 from toolshed.runtime.transport.messages import (
+    NOT_STORED,
     Call,
     ExchangeRequest,
     ExchangeResponse,
@@ -28,6 +29,7 @@ from toolshed.runtime.transport.messages import (
     result_refs,
     unflatten,
 )
+from toolshed.runtime.transport.refs import LostRef
 
 T = TypeVar("T")
 _ASK_RAY = "the response has an object reference"
@@ -103,6 +105,8 @@ class PoolEndpoint(ABC):
             if reply.blobs:
                 blobs = tuple(blob._replace(ref=segments.remote_ref(blob.ref)) for blob in reply.blobs)
                 replies[index] = reply._replace(blobs=blobs)
+                if any(type(blob.ref) is LostRef for blob in blobs):
+                    replies[index] = reply._replace(status="fault", body=NOT_STORED, blobs=())
         return flatten(response)
 
     async def exchange_local(self, address: str, number: int, flat_request: Any, on_socket: bool) -> Any:

@@ -21,6 +21,7 @@ from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.base import RayTransport, Stopped, TransportError, Unavailable, ray_result
 from toolshed.runtime.transport.local_socket import LocalChannel, connect, serve_in_turn
 from toolshed.runtime.transport.messages import (
+    NOT_STORED,
     Answer,
     Broken,
     Call,
@@ -36,6 +37,7 @@ from toolshed.values.trusted import Buffer
 
 _CAUSE_S = 3.0  # how long Ray may take to say why a worker died
 _MOST_EXPECTED = 8  # buffers of one call
+_STORE_IS_FULL = ("OutOfDiskError", "ObjectStoreFullError", "Local disk is full")
 
 
 class WorkerTransport(RayTransport):
@@ -75,13 +77,13 @@ class WorkerTransport(RayTransport):
             self._socket.close()
 
     def _call_for_buffers(self, method: str, count: int, *args: Any) -> tuple[Awaitable[Any], list[Any]]:
-        """Call through Ray a method that returns a result and then `count` buffers."""
+        """Call through Ray a method that returns `count` buffers and then a result."""
         if self._socket is not None and self._serving is not None:
             self._socket.send(None)  # ends `serve_socket`, once it has answered the earlier calls
             self._serving = None
         if not count:
             return super().call(method, count, *args), []
-        result, *refs = getattr(self.actor, method).options(num_returns=count + 1).remote(count, *args)
+        *refs, result = getattr(self.actor, method).options(num_returns=count + 1).remote(count, *args)
         return ray_result(result), refs
 
     async def _receive(self, calls: list[Call], sent: Awaitable[Any], refs: list[Any]) -> Any:
@@ -100,6 +102,8 @@ class WorkerTransport(RayTransport):
         except TransportError as error:
             if isinstance(error.__cause__, ray.exceptions.OutOfMemoryError):
                 return Broken("it ran out of memory", out_of_memory=True)
+            if any(name in str(error) for name in _STORE_IS_FULL):  # a new worker would not help
+                return RunResponse([Answer("fault", NOT_STORED, blameless=True)] * len(calls), 0.0)
             return Broken(str(error).strip().splitlines()[-1])
         for index, (call, answer) in enumerate(zip(calls, response.answers, strict=True)):
             count = sum(type(blob.ref) is int for blob in answer.blobs)
@@ -140,14 +144,18 @@ class WorkerEndpoint(ABC):
         return position
 
     def run_and_take(self, count: int, flat_calls: list[Any]) -> Any:
-        """The response, then the first `count` buffers. The pool guesses that number from earlier calls."""
+        """The first `count` buffers, then the response. The pool guesses that number from earlier calls."""
         self._outgoing, self._positions, self._segments = {}, itertools.count(), []
         response = flatten(self.run([*map(Call._make, flat_calls)]))
         return self.take(count, response) if count else response
 
-    def take(self, count: int, first: Any = None) -> tuple[Any, ...]:
+    def take(self, count: int, last: Any = None) -> tuple[Any, ...]:
+        """Ray stores return values in order, and after a failure puts the error in place of the rest.
+
+        So a caller that gets `last` knows that every buffer was stored.
+        """
         buffers = [self._outgoing.pop(position) for position in sorted(self._outgoing)[:count]]
-        return first, *map(OutOfBand, buffers), *[None] * (count - len(buffers))
+        return *map(OutOfBand, buffers), *[None] * (count - len(buffers)), last
 
     def ping(self) -> Usage | None:
         self._segments = []
