@@ -267,7 +267,8 @@ class PoolClient:
                 try:
                     self.transport = await asyncio.to_thread(self._find_again)
                 except Exception as error:
-                    return f"the toolkit has stopped. {error}"
+                    cause = await asyncio.to_thread(self.transport.why_cut_off)
+                    return f"the toolkit has stopped. {cause or error}"
             await asyncio.sleep(0.1)
         return f"its pool did not come back within {RESTART_S:g} s."
 

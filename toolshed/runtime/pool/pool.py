@@ -43,6 +43,7 @@ class Pool(PoolEndpoint):
         self._started = False
         self._state_key = state_key
         self._listing_id: str = ray_internals.recall(f"{state_key}/listing") or listing_id
+        self._saved: Loaded | None
         updated, self._saved = ray_internals.recall(f"{state_key}/revision") or (None, None)
         self._first_plan = plan
         make = functools.partial(Revision, stats=self._stats, feed=self._feed, made_room=self._made_room)
@@ -143,11 +144,12 @@ class Pool(PoolEndpoint):
         """Whether the tool's code or weights have changed on disk. With no worker to ask, it may be so."""
         current = self._revisions.current
         replica = min(current.replicas.ready, key=lambda each: len(each.running), default=None)
+        if replica is None:
+            return True
         try:
-            asking = replica and asyncio.wait_for(
-                replica.transport.call("changes"), current.config.timeout + 60
+            return bool(
+                await asyncio.wait_for(replica.transport.call("changes"), current.config.timeout + 60)
             )
-            return asking is None or bool(await asking)
         except (TransportError, TimeoutError):
             return True
 

@@ -16,12 +16,12 @@ from toolshed._util.event_loop import spawn
 from toolshed.runtime.config import ToolConfig
 from toolshed.runtime.pool.events import Feed
 from toolshed.runtime.pool.health import Health
-from toolshed.runtime.pool.identity import differences
 from toolshed.runtime.pool.scheduler import Job, WorkerState
 from toolshed.runtime.pool.worker import ToolSource, Worker
 from toolshed.runtime.transport.base import TransportError
 from toolshed.runtime.transport.messages import Broken, Loaded, Usage
 from toolshed.runtime.transport.to_worker import WorkerTransport
+from toolshed.sdk.identity import differences
 
 log = logging.getLogger(__name__)
 

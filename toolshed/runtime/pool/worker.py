@@ -22,13 +22,13 @@ from toolshed._version import __version__
 from toolshed.errors import ToolFault, ToolshedError
 from toolshed.runtime.cluster.raylet import exit_with_raylet
 from toolshed.runtime.config import PROTOCOL
-from toolshed.runtime.pool import identity
 from toolshed.runtime.pool.disk_cache import DiskCache
 from toolshed.runtime.pool.usage import UsageMeter
 from toolshed.runtime.transport.messages import Answer, Blob, Broken, Call, Fault, Loaded, RunResponse, Usage
 from toolshed.runtime.transport.payloads import pack_result
 from toolshed.runtime.transport.refs import BufferLost, fetch
 from toolshed.runtime.transport.to_worker import WorkerEndpoint
+from toolshed.sdk import identity
 from toolshed.sdk.base import BaseTool
 from toolshed.sdk.batching import run_together
 from toolshed.sdk.invoke import breaks_worker, invoke, is_out_of_memory

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import ray
 
-from tests.runtime.fake_models import model, train
+from tests.resilience.fake_models import model, train
 from tests.runtime.fake_sessions import with_sessions
 from tests.runtime.fake_tools import wait_until
 from tests.runtime.test_faults import is_gone, kill

@@ -54,7 +54,7 @@ class FakeModel(BaseTool):
 
 
 def model(tool_class="FakeModel", **config):
-    return {"import_path": f"tests.runtime.fake_models:{tool_class}", "timeout": 300} | config
+    return {"import_path": f"tests.resilience.fake_models:{tool_class}", "timeout": 300} | config
 
 
 def train(folder, weights, file="weights.pt"):

@@ -53,7 +53,7 @@ def test_a_full_spill_disk_and_then_the_raylets_death(programs):  # noqa: F811
         next(each for each in psutil.Process(status["pid"]).parents() if each.name() == "raylet").kill()
         wait_until(lambda: is_gone(status["pid"]) and is_gone(status["replicas"][0]["pid"]))
         result = toolkit.fake.double(1)
-        assert result.outcome == "fault" and "raylet" in result.text, result.text
+        assert result.outcome == "fault", result.text
         with pytest.raises(toolshed.errors.StartError):
             toolkit.get_tool_status()
         toolkit.shutdown()

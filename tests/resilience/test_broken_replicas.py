@@ -6,16 +6,16 @@ import random
 
 import pytest
 
-from tests.runtime.fake_models import model, train
+from tests.resilience.fake_models import model, train
 from tests.runtime.fake_tools import wait_until
 from tests.runtime.test_faults import kill
 from tests.runtime.test_queue import start, status, until
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.runtime.deployment import tool_source
-from toolshed.runtime.pool import identity
 from toolshed.runtime.pool.health import Health, Judge
 from toolshed.runtime.pool.worker import Worker
 from toolshed.runtime.request import Request
+from toolshed.sdk import identity
 
 FRESH = itertools.count(1)
 
