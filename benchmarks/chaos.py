@@ -95,7 +95,8 @@ class Chaos:
             own = next(self._numbers)
             image = Image.new("RGB", (160, 160), tuple(own.to_bytes(3)))
             async with tools.episode([image]) as episode:
-                await self._call(way, episode, "paint", {"image_index": 0}, own)
+                if await self._call(way, episode, "paint", {"image_index": 0}, own) != "right":
+                    continue  # it is counted, and calls that name its variable could only be refused
                 for _ in range(TURNS):
                     calls = [self._choose(own, next(self._numbers)) for _ in range(TURN)]
                     await asyncio.gather(*(self._call(way, episode, *call) for call in calls))
@@ -130,6 +131,7 @@ class Chaos:
             self.acts[expected] = verdict == "right"
         if verdict not in ("right", "in doubt"):
             self.problems.append(f"{verdict} over {way}: {method}({arguments}) gave {text!r}")
+        return verdict
 
     async def _fail_replicas(self):
         """One replica at a time, each once the last has been replaced."""
@@ -160,7 +162,7 @@ class Chaos:
                 await asyncio.sleep(0.2)
 
 
-def run(calls, failures, callers=CALLERS, timeout_s=5):
+def run(calls, failures, callers=CALLERS, timeout_s=15):
     """The counts, and a line for each call that went wrong. A frozen replica is found after `timeout_s`."""
     with this_machine() as host, mock.patch.dict(os.environ, host.variables):
         folder = Path(host.variables["TOOLSHED_HOME"]).parent
@@ -168,7 +170,7 @@ def run(calls, failures, callers=CALLERS, timeout_s=5):
         with host.serving("tools=none", f"+tools.fragile={{{tool},args:{{folder:'{folder}'}}}}"):
             chaos = Chaos(calls, failures, callers, folder)
             asyncio.run(chaos.run())
-    return chaos.counts, chaos.problems
+    return chaos.counts, sorted(chaos.problems, reverse=True)  # the wrong answers first
 
 
 def main():

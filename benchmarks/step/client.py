@@ -13,9 +13,9 @@ from toolshed import get_toolkit
 
 async def steps(system, shapes):
     if system == "serve":
-        from benchmarks.step.ray_serve import RayServe
+        from benchmarks.step.ray_serve import RayServe, deploy
 
-        run_one = (await asyncio.to_thread(RayServe)).run
+        run_one = RayServe(await asyncio.to_thread(deploy)).run
     else:
         run_one = functools.partial(in_an_episode, over_http() if system == "http" else get_toolkit(NAME))
     return await ratios(

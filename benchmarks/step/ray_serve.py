@@ -28,25 +28,30 @@ class Replica:
         return self.tool.lift(image).variables["cloud"]
 
 
-class RayServe:
-    """A deployment for each replica, so that the caller chooses. Images are dealt out evenly as they come."""
+def deploy():
+    """A deployment for each replica, so that the caller chooses. It blocks, and gives their handles."""
+    connect("local")
+    serve.start(proxy_location="Disabled")
+    deployment = serve.deployment(
+        Replica,
+        max_ongoing_requests=4096,
+        health_check_timeout_s=600,
+        logging_config={"enable_access_log": False, "log_level": "ERROR"},
+        ray_actor_options={"num_cpus": 0},
+    )
+    classes = [each for each in (FakeSegmenter, FakeDepth, FakeBoxes) for _ in range(REPLICAS)]
+    targets = [
+        serve.RunTarget(deployment.options(name=f"r{n}").bind(each), name=f"r{n}", route_prefix=None)
+        for n, each in enumerate(classes)
+    ]
+    return serve.run_many(targets)
 
-    def __init__(self):
-        connect("local")
-        serve.start(proxy_location="Disabled")
-        deployment = serve.deployment(
-            Replica,
-            max_ongoing_requests=4096,
-            health_check_timeout_s=600,
-            logging_config={"enable_access_log": False, "log_level": "ERROR"},
-            ray_actor_options={"num_cpus": 0},
-        )
-        classes = [each for each in (FakeSegmenter, FakeDepth, FakeBoxes) for _ in range(REPLICAS)]
-        targets = [
-            serve.RunTarget(deployment.options(name=f"r{n}").bind(each), name=f"r{n}", route_prefix=None)
-            for n, each in enumerate(classes)
-        ]
-        handles = [handle.options(_by_reference=True) for handle in serve.run_many(targets)]
+
+class RayServe:
+    """Deals the images out evenly as they come. Make it on the event loop, where its handles' routers run."""
+
+    def __init__(self, handles):
+        handles = [handle.options(_by_reference=True) for handle in handles]
         self._lanes = itertools.cycle([handles[index::REPLICAS] for index in range(REPLICAS)])
         self._images = {}
 

@@ -112,6 +112,6 @@ async def test_its_tools_change_under_load_and_it_is_started_anew_after_ray_dies
 
 
 def test_no_call_goes_wrong_while_replicas_are_broken_frozen_and_killed():
-    counts, problems = chaos.run(calls=2000, failures=3, callers=2, timeout_s=15)
+    counts, problems = chaos.run(calls=2000, failures=3, callers=2)
     assert not problems and not counts["repeated"] and not counts["lost"]
     assert counts["gateway"] and counts["http"] and counts["in doubt"] <= 3

@@ -40,6 +40,7 @@ def image_key(chunks: Iterable[wire.Buffer]) -> str:
 
 def pieces(chunks: Iterable[wire.Buffer]) -> Iterator[memoryview]:
     """A message in parts that are small enough for a socket to take without a long copy."""
-    for view in map(memoryview, chunks):
+    for chunk in chunks:
+        view = memoryview(chunk)
         for start in range(0, len(view), PIECE_BYTES):
             yield view[start : start + PIECE_BYTES]
