@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from toolshed._util.versions import check_version
+from toolshed._util.host.versions import check_version
 from toolshed.agent.messages import Finish, Message
 from toolshed.agent.prompt import PromptSpec
 from toolshed.errors import ConfigError, require

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from toolshed._util.versions import check_version
+from toolshed._util.host.versions import check_version
 from toolshed.errors import ConfigError
 
 check_version("verl", "0.9.1", "0.10")

@@ -11,7 +11,7 @@ from tests.agent.fake_tools import FakeScene, photo
 from tests.evaluation.tables import evaluate, letters
 from tests.integration.scripts import call
 from toolshed import ConfigError, Episode
-from toolshed._util.versions import check_version
+from toolshed._util.host.versions import check_version
 from toolshed.agent import (
     Checkpoint,
     Limits,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from toolshed._util.versions import check_version
+from toolshed._util.host.versions import check_version
 from toolshed.errors import require
 
 

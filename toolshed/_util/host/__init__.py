@@ -1,1 +1,1 @@
-"""What this machine offers a process: its cards and its proxies."""
+"""What this machine offers a process: its cards, its proxies and its libraries' versions."""

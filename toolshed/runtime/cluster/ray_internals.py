@@ -12,7 +12,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from toolshed._util.versions import check_version
+from toolshed._util.host.versions import check_version
 
 LOWEST, BELOW = "2.55", "2.62"
 #: Settings for every Ray process that Toolshed starts.
