@@ -18,7 +18,8 @@ def breaches(path, source):
     banned = {f"toolshed.{name}" for name in OUTER.values()} | set(OUTER)
     if inside == "toolshed" and path.parts[1] in WITHOUT_RAY:
         # The code executor is a client of the other tools.
-        banned |= {"ray"} if path.stem == "code_executor_tool" else {"ray", "toolshed.runtime"}
+        is_executor = path.stem == "code_executor_tool" or path.parent.name == "_code"
+        banned |= {"ray"} if is_executor else {"ray", "toolshed.runtime"}
     if path.parts[:2] in (("toolshed", "geometry"), ("toolshed", "scoring")):
         banned |= {"torch", "toolshed.tools"}
     for node in ast.walk(ast.parse(source)):
