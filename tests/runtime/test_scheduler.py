@@ -34,6 +34,16 @@ def test_a_call_waits_for_the_holder_while_that_is_cheaper():
     assert queue.assign(workers[1], workers, 3.5)  # the holder is stuck
 
 
+def test_a_worker_with_other_work_recomputes_only_for_a_stuck_holder():
+    for now, taken in [(3.5, "c"), (6.5, "a")]:
+        queue, workers = trained()
+        queue.add(job("b"))
+        queue.assign(workers[0], workers, 0.0)  # 3 s of work
+        queue.add(job("a"))
+        queue.add(job("c"))
+        assert [each.image for each in queue.assign(workers[1], workers, now)] == [taken]
+
+
 def test_a_long_backlog_on_one_image_is_shared():
     queue, workers = trained()
     queue.add(job("a"))

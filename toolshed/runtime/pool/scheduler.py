@@ -111,6 +111,7 @@ class Scheduler:
     ) -> list[Job]:
         """Leave a call to the worker that holds its image, unless waiting costs more than recomputing."""
         holders = {image: other for other in workers for image in other.holds}
+        has_other_work = any(job.image in worker.holds or job.image not in holders for job in window)
         backlog: dict[WorkerState, float] = {}
         suited = []
         for job in window:
@@ -122,7 +123,10 @@ class Scheduler:
                 # What the holder spends on this very image, another worker would have to spend too.
                 ahead = backlog[holder] - self._cold(job) * (job.image in holder.preparing)
                 waited = 0.0 if job.image in holder.preparing else now - job.queued_at
-                if not holder.running or max(ahead, waited) <= self._cold(job, unknown=math.inf):
+                cost = max(ahead, waited)
+                if has_other_work:  # then recomputing only adds work, unless the holder is stuck
+                    cost = now - holder.running_since - self._busy_for(holder)
+                if not holder.running or cost <= self._cold(job, unknown=math.inf):
                     continue
             suited.append(job)
         return suited
