@@ -27,7 +27,7 @@ class _Order(Sample):
 
 
 class MockRobotEval(Eval):
-    """Counts the questions for which the model looks through the robot's camera, plans a grasp and executes it."""
+    """Counts the questions for which the model has the robot execute a grasp."""
 
     def __init__(self, cfg: DictConfig) -> None:
         scorer = {"data": {"task": f"{__name__}:executed_grasp"}}

@@ -12,7 +12,10 @@ import numpy as np
 from .facts import SLOT
 
 # Not the digits of `sam2`, `3D` or `$corners_3d`, but both of those in `640x480`.
-NUMBER = r"(?:(?<!\w)(?<!\d\.)|(?<=\dx))-?(?:\d{1,3}(?:,\d{3})+|\d{1,20})(?:\.\d{1,20})?(?:e[-+]\d{1,3})?(?!\d|[dD]\b)"
+NUMBER = (
+    r"(?:(?<!\w)(?<!\d\.)|(?<=\dx))"
+    r"-?(?:\d{1,3}(?:,\d{3})+|\d{1,20})(?:\.\d{1,20})?(?:e[-+]\d{1,3})?(?!\d|[dD]\b)"
+)
 LIST = r"\[[(\[]?-?\d[-\d.,e ()\[\]]{0,20000}(?<=[\d)\]])\]"
 _VALUE = re.compile(f"{LIST}|{NUMBER}")
 _FIRST_TEXT_MARK = 0xE001

@@ -91,6 +91,15 @@ def test_config_keys_and_shipped_sets():
     assert gpus == {"roborefer": 1, "sam2": 0.3, "depth_estimator": 0.3, "grasp_generator": 0.2}
 
 
+def test_the_names_of_shipped_configs_give_the_originals_tools():
+    def tools_of(name):
+        return set(toolshed.load_tool_configs(f"configs/{name}.json"))
+
+    assert tools_of("vision_minimal") == {"vlm", "sam2", "depth_estimator"}
+    for name in ("vision_full", "vision_full_molmo", "vision_robot"):
+        assert tools_of(name) == {*toolshed.load_tool_configs(name), "code_executor"}
+
+
 def test_prompts():
     assert "top left" in coordinate_conventions.COORDINATE_CONVENTIONS_PROMPT
     assert "<think>" in spatial_reasoning.SYSTEM_PROMPT and "<answer>" in spatial_reasoning.SYSTEM_PROMPT

@@ -35,11 +35,12 @@ FIRST = {
     },
     "sam2.segment_from_point": {"ok": "Cut at {x:.2f}/{y:.2f}, score {iou:.3f} (array, {height}x{width})"},
     "depth_estimator.estimate_depth": {
-        "ok": "A {width}x{height} map, focal {focal_length_px:.1f}px, {min:.2f}m..{max:.2f}m, about {mean:.2f}m "
-        "(array, {height}x{width})"
+        "ok": "A {width}x{height} map, focal {focal_length_px:.1f}px, {min:.2f}m..{max:.2f}m, "
+        "about {mean:.2f}m (array, {height}x{width})"
     },
     "depth_estimator.estimate_depth_with_pointcloud": {
-        "ok": "{point_count:,} 3D points ({point_count}x3) of {width}x{height}: {min:.2f} {max:.2f} {mean:.2f}"
+        "ok": "{point_count:,} 3D points ({point_count}x3) of {width}x{height}: "
+        "{min:.2f} {max:.2f} {mean:.2f}"
     },
     "vision_ops.index_at": {"ok": "At {u:.3f}, {v:.3f}: {value}"},
     "bounding_box.compute_bbox": {
@@ -63,7 +64,8 @@ SECOND = {
         "ok": "{mean:.1f} {max:.1f} {min:.1f}; height {height}, width {width}; {focal_length_px:.2f} px"
     },
     "bounding_box.compute_bbox": {
-        "ok": "Volume {volume:.4f}, centre {centre:[.2f]}, size {extent:[.2f]}; {total_points} -> {kept_points}"
+        "ok": "Volume {volume:.4f}, centre {centre:[.2f]}, size {extent:[.2f]}; "
+        "{total_points} -> {kept_points}"
     },
     "grasp_generator.compute_grasp": {
         "ok": "{points:[.2f]}; {survivors} left of {candidates} candidates; {total} points, {kept} used"
@@ -86,22 +88,33 @@ def facts(function, key, rng):
     points = array(5 if "grasp" in function else rng.randint(1, 3), 2)
     kept, survivors = rng.randint(500, 9000), rng.randint(1, 60)
     found = {
-        **{"width": width, "height": height, "point_count": width * height - rng.randint(0, 99)},
-        **{"count": len(points), "points": points.round(3).tolist(), "unrounded_points": points.tolist()},
-        **{"min": low, "mean": low + rng.uniform(0.5, 3), "max": low + rng.uniform(4, 900)},
-        **{"focal_length_px": rng.uniform(300, 1500), "iou": rng.random(), "pixel_count": kept},
-        **{"kept_points": kept, "total_points": width * height, "kept": kept, "total": width * height},
-        **{
-            "obb_corners_3d": (array(8, 3) - 0.5).round(3).tolist(),
-            "obb_corners_2d": array(8, 2).round(3).tolist(),
-        },
-        **{
-            "extent": array(3).round(3).tolist(),
-            "centre": array(3).round(3).tolist(),
-            "volume": rng.random(),
-        },
-        **{"confidence": rng.random(), "candidates": 100, "survivors": survivors, "execution_time_s": 2.5},
-        **{"value": rng.uniform(1, 9), "variable": f"{name.replace(' ', '_')}_detections"},
+        "width": width,
+        "height": height,
+        "point_count": width * height - rng.randint(0, 99),
+        "count": len(points),
+        "points": points.round(3).tolist(),
+        "unrounded_points": points.tolist(),
+        "min": low,
+        "mean": low + rng.uniform(0.5, 3),
+        "max": low + rng.uniform(4, 900),
+        "focal_length_px": rng.uniform(300, 1500),
+        "iou": rng.random(),
+        "pixel_count": kept,
+        "kept_points": kept,
+        "total_points": width * height,
+        "kept": kept,
+        "total": width * height,
+        "obb_corners_3d": (array(8, 3) - 0.5).round(3).tolist(),
+        "obb_corners_2d": array(8, 2).round(3).tolist(),
+        "extent": array(3).round(3).tolist(),
+        "centre": array(3).round(3).tolist(),
+        "volume": rng.random(),
+        "confidence": rng.random(),
+        "candidates": 100,
+        "survivors": survivors,
+        "execution_time_s": 2.5,
+        "value": rng.uniform(1, 9),
+        "variable": f"{name.replace(' ', '_')}_detections",
     }
     return arguments, found
 

@@ -143,7 +143,8 @@ def test_formats_of_lists(template, text):
 
 CHAT_TEMPLATE = (
     "<|im_start|>system\n{{ messages[0].content }}{% if tools %}{{ '\\n\\n# Kit\\n<tools>' }}"
-    "{% for tool in tools %}{{ '\\n' }}{{ tool | tojson }}{% endfor %}{{ '\\n</tools>\\nUse it.' }}{% endif %}<|im_end|>"
+    "{% for tool in tools %}{{ '\\n' }}{{ tool | tojson }}{% endfor %}"
+    "{{ '\\n</tools>\\nUse it.' }}{% endif %}<|im_end|>"
 )
 
 
