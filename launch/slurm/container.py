@@ -83,6 +83,8 @@ def folders_to_mount(root: Path, tasks: Sequence[RunPart]) -> set[Path]:
         optional.append(path.parent if path.is_file() else path)  # a table's images lie beside it
     needed = {Path.cwd(), root, home(), *(task.out for task in tasks)}
     needed |= {Path(task.settings["cluster"]["tmp_dir"]) for task in tasks}
+    # The preflight's job tries to write where the run that it checks will, which is beside its own folder.
+    needed |= {task.out.parent for task in tasks if "checked" in (task.settings["pipeline"] or {})}
     return needed | {path for path in optional if path.is_dir()}
 
 

@@ -16,7 +16,7 @@ from toolshed.tracing import TracingSettings
 
 from ._checkpoints import Checkpoints
 from ._cluster import NodeSettings, trainer_cluster
-from ._overrides import all_overrides, as_lines, ray_cpus
+from ._overrides import all_overrides, as_lines, last_value, ray_cpus
 from ._process import environment_for, find_python, run_verl
 
 if TYPE_CHECKING:
@@ -71,6 +71,9 @@ def train(
     )
     environment, checkpoints, host = environment_for(python, traced), Checkpoints(lines), "127.0.0.1"
     own: dict[str, Any] = {"out": str(out / "rollouts"), "tracing": dict(tracing), "limits": dict(limits)}
+    if last_value(lines, "ray_kwargs.ray_init.address") == "local":
+        # Ray's switch for "loopback only". verl's servers have no token, and listen where its Ray does.
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     out.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         if trainer_nodes > 1:

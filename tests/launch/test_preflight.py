@@ -18,6 +18,8 @@ from toolshed.launch.preflight import require_ready, storage
 from toolshed.launch.preflight.job import job_settings
 from toolshed.launch.preflight.nodes import sum_over_cards, this_machine
 from toolshed.launch.running.driver import build_pipeline
+from toolshed.launch.running.sweep import RunPart
+from toolshed.launch.slurm.container import folders_to_mount
 from toolshed.launch.slurm.request import request_for
 from toolshed.tools._vision.models import pick_device
 
@@ -108,6 +110,7 @@ def test_a_bad_key_does_not_hide_a_missing_table(toolshed):
         "preflight", "eval", "policy=anthropic", "tools=none", "data=table", "data.path=absent.csv"
     )
     assert "ANTHROPIC_API_KEY" in problems(ran.out)["policy"] and "absent.csv" in problems(ran.out)["data"]
+    assert "<redacted>" not in ran.out  # the advice must not look like a key
 
 
 def test_submitting_tries_the_key_the_environments_and_the_weights(toolshed, claude, capsys):
@@ -154,6 +157,12 @@ def test_the_job_asks_for_the_least_that_proves_the_long_one(toolshed):
     asked = request_for(job_settings(Composer("dirl").compose(lines)), "preflight").parameters
     assert (asked["nodes"], asked["additional_parameters"]["gres"], asked["time"]) == (2, "gpu:2", 30)
     assert (asked["account"], asked["mem"]) == ("lab", "65536M")
+
+
+def test_in_a_container_the_job_can_write_where_the_long_one_will(toolshed):
+    settings = Composer("fake").compose(["cluster=slurm", "cluster.container=ubuntu", "out=/scratch/me/run"])
+    long, short = RunPart("", settings), RunPart("", job_settings(settings))
+    assert Path("/scratch/me") in folders_to_mount(short.out, [short]) - folders_to_mount(long.out, [long])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What Toolshed hands to verl, and what it does with verl's checkpoints. None of this needs verl."""
 
+import contextlib
 import re
 import shlex
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from tests.dirl.test_paper import paper as paper
 from tests.dirl.test_paper import program
 from tests.integration.environments import python_of
-from toolshed.errors import ConfigError
+from toolshed.errors import ConfigError, StartError
 from toolshed.integration import verl_launch
 from toolshed.integration.verl_launch._checkpoints import Checkpoints
 from toolshed.integration.verl_launch._overrides import last_value, ray_cpus
@@ -72,6 +73,19 @@ def test_verl_gets_one_list_of_cards(monkeypatch):
     assert lists() == ["CUDA_VISIBLE_DEVICES"]
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     assert lists() == ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
+
+
+@pytest.mark.parametrize(("overrides", "switch"), [([], 0), (["++ray_kwargs.ray_init.address=auto"], 1)])
+def test_verl_on_one_node_keeps_to_loopback(overrides, switch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("toolshed.integration._sharing.shared", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")  # as in a job that also has a tool node
+    python = program("fake-python", 'echo "switch $RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"; exit 1')
+    fixed = {"toolkit": None, "functions": [], "limits": {}, "seed": 0, "tracing": {}, "gpus": 1}
+    with pytest.raises(StartError, match=f"switch {switch}"):
+        verl_launch.train(
+            model="m", data=tmp_path, out=tmp_path / "out", python=str(python), overrides=overrides, **fixed
+        )
 
 
 def test_ray_is_told_of_the_cpus_that_verl_reserves():

@@ -148,7 +148,7 @@ class ApiProvider(Provider):
     def client_settings(self, settings: Json) -> Json:
         """The client's arguments, with the key."""
         if not (key := self.find_key()):
-            raise ConfigError(f"{self.name} needs an API key. Set {self._api_key_env}, or pass api_key=.")
+            raise ConfigError(f"{self.name} needs an API key. Set {self._api_key_env}, or pass `api_key`.")
         return settings | {"api_key": key}
 
     def find_key(self) -> str:
