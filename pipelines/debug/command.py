@@ -41,12 +41,13 @@ def main(argv: list[str]) -> int:
         if (robots := [name for name, spec in toolkit.specs.items() if spec.exclusive]) and not options.act:
             raise ConfigError(f"These calls may move {robots[0]} again. If that is safe, add --act.")
         with toolkit.episode(**episode_options(run, record)) as episode:
-            changed = []
+            changed, missed = [], []
             for number, call in enumerate(calls, 1):
                 arguments = json.dumps(call["arguments"], ensure_ascii=False)[:_SHOWN_CHARS]
                 _say([f"call {number}: {call['name']} {arguments}"])
                 if reason := _reason_to_skip(call, toolkit.specs):
                     _say([f"skipped: {reason}"], "    ")
+                    missed += [number] * reached_a_tool(call)
                     continue
                 debugger.stop_at = dotted(call["name"]) if number == options.stop_at else None
                 debugger.error = None
@@ -68,7 +69,13 @@ def main(argv: list[str]) -> int:
                 if debugger.has_quit:
                     return 130
     listed = ", ".join(map(str, changed))
-    print(f"Calls whose replies differ from the record: {listed}." if changed else "No reply differs.")
+    if changed or not missed:
+        print(f"Calls whose replies differ from the record: {listed}." if changed else "No reply differs.")
+    if missed:
+        raise ConfigError(
+            f"These calls were not compared, since the tool set has no tool of their name: "
+            f"{', '.join(map(str, missed))}. Give a set that has, with --tools NAME_OR_FILE."
+        )
     return int(bool(changed))
 
 

@@ -9,7 +9,7 @@ from toolshed.errors import ConfigError, InputError
 from toolshed.records import REDACTED, Call, Record, RunFolder
 from toolshed.records.ids import choose_ids
 from toolshed.records.lines import read_lines
-from toolshed.results.questions import question_images
+from toolshed.results.questions import question_images, shown_schemas
 from toolshed.sdk.names import dotted
 
 from ..annotate.inputs import LoadedPhoto
@@ -72,5 +72,9 @@ def episode_options(run: RunFolder, record: Record) -> dict[str, Any]:
         most = run.config()["pipeline"].get("working_pixels")
         copies = [WorkingCopy(LoadedPhoto(image), most).image for image in images] if most else images
         return {"images": copies, "context": {"_draw": False, "_up": record["output"].get("up")}}
-    allowed = [schema["function"]["name"] for schema in info.get("schemas") or ()]
-    return {"images": images, "context": record["input"].get("extra"), "allowed": allowed or None}
+    allowed = [schema["function"]["name"] for schema in shown_schemas(info, record)]
+    return {
+        "images": images,
+        "context": record["input"].get("extra"),
+        "allowed": allowed if info.get("schemas") else None,
+    }

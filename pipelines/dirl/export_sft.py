@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,7 +16,9 @@ from toolshed.datasets.sharegpt import NAME, TRAIN_FILE, Example, sft_example, w
 from toolshed.errors import ConfigError, InputError
 from toolshed.formats import messages_from_record
 from toolshed.records import Record, RunFolder
+from toolshed.results.questions import question_images, shown_schemas
 from toolshed.scoring.tasks import passed
+from toolshed.values.trusted import hash_bytes
 
 
 def main(argv: list[str]) -> int:
@@ -82,7 +85,8 @@ def record_example(record: Record, run: RunFolder, prompt: PromptSpec) -> Exampl
     refs = [record["images"][position] for each in shown for position in each.get("images", ())]
     loaded = [image for message in messages for image in message.images]
     files = {id(image): run.blobs.path(ref) for image, ref in zip(loaded, refs, strict=True)}
-    example = sft_example(messages, run.info()["schemas"], prompt, lambda image: files.get(id(image)))
+    schemas = shown_schemas(run.info(), record)
+    example = sft_example(messages, schemas, prompt, lambda image: files.get(id(image)))
     return {"task_id": record["id"], "score": record.get("scores", {}).get("reward"), **example}
 
 
@@ -90,7 +94,7 @@ def _good(run: RunFolder, options: argparse.Namespace, counts: Counter[str]) -> 
     """`counts` gets the number of records left out for each reason, and those kept under the empty one."""
     taken: Counter[str] = Counter()
     for record in run.sorted_records():
-        question = str(record["input"].get("question_id") or record.get("group") or record["id"])
+        question = _question_of(record)
         reason = _flaw(record, options.min_reward, options.min_calls)
         if not reason and options.per_question and taken[question] >= options.per_question:
             reason = "past --per-question"
@@ -100,10 +104,20 @@ def _good(run: RunFolder, options: argparse.Namespace, counts: Counter[str]) -> 
             yield record
 
 
+def _question_of(record: Record) -> str:
+    """What all trajectories of one question share. A trainer's `group` will not do: it lasts one step."""
+    if "group" not in record:
+        return str(record["input"].get("question_id") or record["id"])
+    pictures = [ref["blob"] for ref in question_images(record)]
+    return hash_bytes(json.dumps([record["input"].get("question"), pictures]).encode())
+
+
 def _flaw(record: Record, min_reward: float | None, min_calls: int) -> str:
     """Why a trajectory is not fit to be imitated; empty if it is."""
     if record["status"] != "ok" or not record.get("turns"):
         return "the sample failed"
+    if record["input"].get("validation"):
+        return "it is a validation rollout, whose question must stay unseen"
     if record["stop_reason"] not in ("answered", "done"):
         return f"it ended with {record['stop_reason']}"
     if "data" in record["output"]:  # an agent's annotation, which has no score

@@ -125,6 +125,12 @@ def test_replay_names_what_it_cannot_do(run, install, capsys):
     assert status == 2 and "a_library_of_its_own" in shown and "own environment" in shown
 
 
+def test_a_call_that_was_not_compared_is_no_match(run, capsys):
+    run.records_path.write_text(run.records_path.read_text().replace('"ruler.width"', '"execute_python"'))
+    status, shown = replay(run, capsys, "dm")
+    assert status == 2 and "no tool of their name: 1, 3." in shown and "No reply differs" not in shown
+
+
 def test_an_annotation_is_replayed_with_its_measured_depth(tmp_path, capsys):
     for name in ("one", "two"):
         write_rgbd(tmp_path / "photos", name)

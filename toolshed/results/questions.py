@@ -82,6 +82,15 @@ def question_images(record: Mapping[str, Any]) -> list[Any]:
     return list(record["images"][: len(record["images"]) - added])
 
 
+def shown_schemas(info: Mapping[str, Any], record: Mapping[str, Any]) -> list[Any]:
+    """The schemas of `run.json` that a record's model was offered. A trainer's row can narrow them."""
+    schemas = list(info.get("schemas") or ())
+    selection = (record["input"].get("extra") or {}).get("tool_selection")
+    if info.get("pipeline") != "rollouts" or not selection:
+        return schemas
+    return [schema for schema in schemas if schema["function"]["name"] in selection]
+
+
 def sample_scores(asked: Mapping[str, Any], scores: Mapping[str, float]) -> SampleScores:
     """From an evaluation record's `input`, and its `scores` or `published_scores`."""
     task, figure = asked["task"], scores["reward"]
