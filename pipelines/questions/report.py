@@ -75,7 +75,7 @@ class Findings:
             [
                 kind,
                 self.questions[kind],
-                ", ".join(f"{a} {n:,}" for a, n in sorted(self.answers[kind].items())),
+                ", ".join(f"{a}: {n:,}" for a, n in sorted(self.answers[kind].items())),
             ]
             for kind in self.types
         ]

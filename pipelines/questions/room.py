@@ -78,7 +78,11 @@ def fit(image: AnnotatedImage, rng: random.Random) -> Iterator[Candidate]:
         if abs(_foot(first, up) - _foot(second, up)) > error:  # they stand on different surfaces
             continue
         between = shapely.shortest_line(outlines[first.index], outlines[second.index])
-        standing = (i for i, box in boxes.items() if max(box["corners"] @ up) > _foot(first, up) + error)
+        # A table under them is in the way only if it clearly rises above their feet. Any other thing is,
+        # however low.
+        under = {i for i, outline in outlines.items() if outline.contains(outlines[first.index].centroid)}
+        rises = {i: max(box["corners"] @ up) - _foot(first, up) for i, box in boxes.items()}
+        standing = (i for i, rise in rises.items() if rise > (error if i in under else 0))
         if any(between.intersects(outlines[i]) for i in standing if i not in (first.index, second.index)):
             continue
         sides = np.linalg.norm(

@@ -105,6 +105,16 @@ def test_fit_is_asked_only_where_the_gap_is_clearly_wide_or_narrow(apart, answer
     assert about_fridge == ([answer] if answer else [])
 
 
+def test_fit_is_not_asked_about_a_gap_with_a_low_thing_in_it(tmp_path):
+    posts = [thing(name, side * 1.2, 3.0) for name, side in (("cup", -1), ("stool", 1))]
+    objects = [*posts, thing("fridge", -2.4, 7.0, (0.7, 1.8, 0.7)), thing("log", 0, 3.0, (0.8, 0.1, 1.0))]
+    run = write_run(tmp_path, [record("a.png", objects)])
+    image = AnnotatedImage(next(run.records()), run.blobs, QuestionSettings())
+    assert {"the cup", "the stool", "the fridge"} <= {one.name for one in image.measured}
+    gaps = [{one.name for one in asked.objects[1:]} for asked in TYPES["fit"](image, random.Random(0))]
+    assert {"the cup", "the stool"} not in gaps
+
+
 @pytest.mark.parametrize(
     "flaw",
     [
