@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.runtime.fake_tools import wait_until
-from toolshed import CodeExecutor
+from toolshed import CodeExecutor, Episode
 from toolshed.errors import BadCall, ConfigError, StartError, ToolFault
 from toolshed.sdk.invoke import invoke
 from toolshed.tools.code_executor_tool import CodeExecutorTool
@@ -31,6 +31,16 @@ def executor(shared):
 @pytest.fixture(scope="module")
 def tool():
     return CodeExecutorTool(timeout=60)
+
+
+@pytest.fixture(scope="module", params=["single calls", pytest.param("persistent", marks=pytest.mark.slow)])
+def either_tool(request, tool):
+    return CodeExecutorTool(timeout=60, persistent=True) if request.param == "persistent" else tool
+
+
+def run_in_new_episode(tool, code):
+    with Episode(None, local_tools=[tool]) as episode:
+        return episode.call("code_executor.exec", {"code": code})
 
 
 def run(tool, code, **arguments):
@@ -188,11 +198,12 @@ def test_code_is_found_in_markdown(text, code):
     assert CodeExecutor.extract_python_code_from_markdown(text) == code
 
 
-def test_nothing_passes_from_one_call_of_the_tool_to_the_next(tool):
+def test_nothing_passes_from_one_call_or_kernel_to_the_next(either_tool, tool):
     leave = """
         import builtins, os, sys, threading
         x = math.pi = builtins.mark = np.mark = 3
         os.environ['MARK'] = '1'
+        os.set_blocking(0, False)
         os.makedirs('/tmp/a/b'); open('/tmp/a/b/c', 'w').close(); os.symlink('/usr/lib', '/tmp/link')
         threading.Thread(target=time.sleep, args=(60,)).start()
         result = random.random(), np.random.rand()
@@ -200,11 +211,12 @@ def test_nothing_passes_from_one_call_of_the_tool_to_the_next(tool):
     look = """
         import builtins, os, threading
         marks = 'x' in globals(), hasattr(builtins, 'mark'), hasattr(np, 'mark'), 'MARK' in os.environ
+        marks += (not os.get_blocking(0),)
         result = any(marks), round(math.pi, 2), os.listdir('/tmp'), threading.active_count()
     """
-    first, second = run(tool, leave).value[0], run(tool, leave).value[0]
+    first, second = (run_in_new_episode(either_tool, leave).value[0] for _ in range(2))
     assert first[0] != second[0] and first[1] != second[1]
-    assert run(tool, look).value[0] == (False, 3.14, [], 1)
+    assert run_in_new_episode(either_tool, look).value[0] == (False, 3.14, [], 1)
     assert len(processes(tool)) == 2
 
 
@@ -228,13 +240,14 @@ def test_stored_variables_are_copied_in_when_the_code_names_them(tool):
 
 
 @pytest.mark.parametrize("message", ["b'junk' * 8", "pickle.dumps(os.getcwd)", "wire.encode({'call': 1})[0]"])
-def test_junk_on_the_channel_is_the_codes_error(tool, message):
+def test_junk_on_the_channel_is_the_codes_error(either_tool, message):
     code = f"""
         import os, pickle
         from toolshed.values import safe as wire
         toolkit._call_host.__self__._channel.sendall({message})
         time.sleep(30)
     """
-    result = run(tool, code)
-    assert result.outcome == "tool_error" and "cannot be accepted" in result.text
-    assert run(tool, "1").value[0] == 1
+    with Episode(None, local_tools=[either_tool]) as episode:
+        result = episode.call("code_executor.exec", {"code": code})
+        assert result.outcome == "tool_error" and "cannot be accepted" in result.text
+        assert episode.call("code_executor.exec", {"code": "1"}).value[0] == 1

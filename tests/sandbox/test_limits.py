@@ -1,4 +1,7 @@
-"""The sandbox's limits, as root and as an ordinary user, against a file and a listener made here."""
+"""The sandbox's limits, as root and as an ordinary user, with and without persistent kernels.
+
+The file and the listener that the code must not reach are made here.
+"""
 
 import json
 import os
@@ -18,6 +21,8 @@ EXPECTED = {
     "stubborn loop": "past its limit of 0.5 s",
     "allocation": "past its limit of 512 MB of memory",
     "shared memory": "forbids this operation",
+    "file lock": "forbids this operation",
+    "namespace": "forbids this operation",
     "raised limit": "not allowed to raise",
     "children": "allows no child processes",
     "allowed children": "allows 8 threads and processes",
@@ -44,8 +49,13 @@ def as_ordinary_user():
     return ["bwrap", "--dev-bind", "/", "/", *view, *drop]
 
 
+@pytest.fixture(scope="module", params=["single calls", pytest.param("persistent", marks=pytest.mark.slow)])
+def kind(request):
+    return request.param
+
+
 @pytest.fixture(scope="module", params=["this user", "an ordinary user"][: 1 + (os.getuid() == 0)])
-def report(request):
+def report(request, kind):
     prefix = as_ordinary_user() if request.param == "an ordinary user" else []
     folder = Path(tempfile.mkdtemp(prefix="toolshed-outside-"))
     request.addfinalizer(lambda: shutil.rmtree(folder))
@@ -53,7 +63,8 @@ def report(request):
     folder.chmod(0o755)
     secret.chmod(0o644)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "tests.sandbox.limits_scenario", secret, listener.getsockname()[1]]
+        port = listener.getsockname()[1]
+        command = [sys.executable, "-m", "tests.sandbox.limits_scenario", secret, port, kind]
         done = subprocess.run([*map(str, prefix + command)], cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         listener.setblocking(False)
@@ -67,13 +78,14 @@ def report(request):
 
 @pytest.mark.parametrize("case", EXPECTED)
 def test_a_limit_ends_in_a_clear_error(report, case):
-    outcome, text, _ = report[case]
+    outcome, text, *_ = report[case]
     assert outcome == "tool_error" and EXPECTED[case] in text, text
     assert "hunter2" not in text and len(text) < 2000
 
 
-def test_the_next_call_works_and_finds_nothing_left(report):
-    assert {after.splitlines()[0] for _, _, after in report.values()} == {"Result: (42, [])"}
+def test_the_next_call_works_and_another_episode_finds_nothing_left(report):
+    for case, (_, _, after, others) in report.items():
+        assert after.startswith("Result: 42\n") and others.startswith("Result: (42, [])\n"), case
 
 
 def test_programs_run_once_they_are_allowed(report):

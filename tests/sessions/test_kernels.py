@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -190,6 +191,21 @@ def test_a_kernel_keeps_no_right_of_the_fork_server(open_episode, tool):
             status = dict(line.rstrip("\n").split(":\t", 1) for line in file)
         assert int(status["CapEff"], 16) == int(status["CapPrm"], 16) == 0 and status["NoNewPrivs"] == "1"
         assert process.uids().real != 0 and (status["Seccomp"] == "2" or process.children())
+
+
+def test_kernels_share_no_namespace_or_open_file_and_stand_still_between_cells(open_episode, tool):
+    spin = "import threading\ndef spin():\n    while True: pass\nthreading.Thread(target=spin).start()"
+    run(open_episode(), spin), run(open_episode(), spin)
+    kernels = [process for process in kernel_processes(tool) if not process.children()]
+    assert len(kernels) == 2
+    wait_until(lambda: all(kernel.status() == psutil.STATUS_STOPPED for kernel in kernels))
+    for name in ("user", "pid", "mnt", "ipc"):
+        assert (
+            len({os.readlink(f"/proc/{pid}/ns/{name}") for pid in (*(k.pid for k in kernels), "self")}) == 3
+        )
+    assert os.readlink(f"/proc/{kernels[0].pid}/ns/net") != os.readlink("/proc/self/ns/net")
+    first, second = ({os.readlink(fd) for fd in Path(f"/proc/{k.pid}/fd").iterdir()} for k in kernels)
+    assert first & second == {"/dev/null"}
 
 
 def test_preload_needs_persistent():

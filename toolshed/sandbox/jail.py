@@ -99,6 +99,8 @@ def _boot(
 ) -> str:
     module, more = ("server", "") if preload is None else ("forkserver", f", {list(preload)!r}")
     return (
+        # Bubblewrap leaves its --userns-block-fd open, and all code would inherit that one socket.
+        f"import os; os.closerange(3, {control}); os.closerange({control + 1}, {control + 65_536}); "
         f"import sys; sys.path += {path!r}; from toolshed.sandbox.{module} import main; "
         f"main({control}, {limits.model_dump()!r}, {confined}{more})"
     )

@@ -79,7 +79,8 @@ class Server:
         try:
             os.setpgid(0, 0)
             self._control.close()
-            for source, target in ((stdout, 1), (stderr, 2)):
+            stdin = os.open(os.devnull, os.O_RDONLY)  # an inherited one shares its flags with other forks
+            for source, target in ((stdin, 0), (stdout, 1), (stderr, 2)):
                 os.dup2(source, target)
                 os.close(source)
             os.set_inheritable(channel, False)
