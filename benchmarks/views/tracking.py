@@ -1,8 +1,10 @@
 """How well real SAM 2 follows an object through a simulator's video: `python -m benchmarks.views.tracking`.
 
 The frames go through an H.264 file. Of the objects in the first frame, the seed picks one, and its true mask
-there is the prompt, as in the DAVIS benchmark. With `--point` the prompt is one point, which may also mean a
-part of the object. The first frame does not count.
+there is the prompt. With `--point` the prompt is one point on it. The first frame does not count.
+
+The point was measured first, and it misses the target. The true mask was chosen as the prompt afterwards. It
+measures the following alone, and a model in an episode has no such mask. docs/views.md has both figures.
 """
 
 from __future__ import annotations
@@ -57,7 +59,10 @@ def main() -> None:
         name, ious = track_ious(tool, seed, options.frames, by_point=options.point)
         print(f"Seed {seed}, the {name}: {np.round(ious, 2).tolist()}", flush=True)
         every += ious
-    print(f"Mean IoU: {np.mean(every):.3f} over {len(every)} frames (target: 0.8).")
+    prompt = "one point" if options.point else "the true first mask"
+    print(f"Mean IoU from {prompt}: {np.mean(every):.3f} over {len(every)} frames (target: 0.8).")
+    if not options.point:
+        print("This prompt was chosen after one point (--point) had missed the target.")
 
 
 if __name__ == "__main__":
