@@ -11,7 +11,7 @@ from unittest import mock
 from toolshed.launch.cli import commands, main
 
 SCRIPTS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["scripts"]
-MODULES = ("toolshed.sim", "toolshed.web_ui")
+MODULES = ("toolshed.sim", "toolshed.sim.tasks", "toolshed.web_ui")
 COMMANDS = [
     *(f"toolshed {name}" for name in commands()),
     *(name for name in SCRIPTS if name != "toolshed"),
