@@ -6,22 +6,19 @@ Run it as `python -m benchmarks.views.poses`. The matcher was developed on seeds
 from __future__ import annotations
 
 import argparse
-import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
-from skimage.data import stereo_motorcycle
 
-from toolshed.demo_photo import motorcycle
 from toolshed.geometry.poses import angle_between
-from toolshed.images import attach_camera, attach_depth
 from toolshed.tools.scene import SceneTool
+from toolshed.web.demo_views import stereo_pair
 
 FIRST_SEED = 7000
 # From the calibration that `skimage.data.stereo_motorcycle` documents.
-BASELINE_M, PRINCIPAL_POINT_DX = 0.193001, 31.086
+BASELINE_M = 0.193001
 
 
 @dataclass
@@ -32,14 +29,6 @@ class Errors:
     degrees: list[float] = field(default_factory=list)
     up_degrees: list[float] = field(default_factory=list)
     refused: int = 0
-
-
-def stereo_pair() -> list[Image.Image]:
-    """The left image with its depth, and the right one with only its calibration."""
-    left, depth_mm, camera = motorcycle()
-    right_camera = dataclasses.replace(camera, cx=camera.cx + PRINCIPAL_POINT_DX)
-    right = attach_camera(Image.fromarray(stereo_motorcycle()[1]), right_camera)
-    return [attach_depth(left, depth_mm / 1000, camera), right]
 
 
 def stereo_error(tool: SceneTool, images: list[Image.Image]) -> tuple[float, float]:

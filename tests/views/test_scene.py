@@ -10,7 +10,7 @@ import skimage.data
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from benchmarks.views.poses import stereo_error, stereo_pair
+from benchmarks.views.poses import stereo_error
 from toolshed import Episode, ToolResult
 from toolshed.errors import StartError
 from toolshed.geometry.poses import angle_between, motion_between, offset_from
@@ -20,6 +20,7 @@ from toolshed.sdk.invoke import invoke
 from toolshed.sim import make_views
 from toolshed.tools.scene import SceneTool
 from toolshed.values import safe
+from toolshed.web.demo_views import stereo_pair
 
 UP = np.array([0.0, -1, 0])
 
