@@ -16,7 +16,9 @@ from PIL import Image
 
 from tests.runtime.fake_tools import fake
 from toolshed.errors import ConfigError
+from toolshed.launch.commands import mcp as mcp_command
 from toolshed.mcp_server import create_server, http_app
+from toolshed.sim import __main__ as sim_command
 
 
 @pytest.fixture(scope="module")
@@ -193,3 +195,12 @@ def test_bad_settings_are_refused(toolkit, tmp_path):
             create_server(toolkit, **options)
     with pytest.raises(ConfigError, match="16 characters"):
         http_app(create_server(toolkit), "")
+
+
+def test_the_command_and_the_simulator_have_different_default_ports(capsys):
+    def default_port(command):
+        with pytest.raises(SystemExit):
+            command.main(["--help"])
+        return int(re.search(r"--port PORT\s+default:\s+(\d+)", capsys.readouterr().out)[1])
+
+    assert default_port(mcp_command) != default_port(sim_command)

@@ -240,6 +240,16 @@ def test_cards_filters_and_the_histogram_go_by_the_score_and_not_the_reward(page
 
 
 @pytest.mark.slow
+def test_groups_go_by_the_score_and_not_the_reward(page, server, outputs, tmp_path):
+    paper = ["data=paper", f"data.path={paper_copy(tmp_path / 'paper')}"]
+    evaluate(outputs / "twice", *paper, "pipeline.repeats=2")
+    visit(page, server, "/run?run=outputs/twice&view=groups&order=lowest&task=point_in_hull")
+    expect(page.locator(".card .score")).to_have_text(["0.00", "1.00"])  # also the miss has some reward
+    page.locator(".card").first.click()
+    expect(page.locator(".title")).to_contain_text("mean score 0.00")
+
+
+@pytest.mark.slow
 def test_types_and_answers_are_found_and_unreadable_is_not_wrong(page, server):
     visit(page, server, "/run?run=outputs/whole")
     results = ["Result: all", "right (20)", "unreadable (20)", "wrong (20)"]
@@ -264,6 +274,12 @@ def test_an_open_record_has_an_address_and_next_passes_the_end_of_the_page(page,
     expect(page.locator(".pager")).to_contain_text("49–60 of 60")
     page.reload()
     expect(page.locator("dialog h2")).to_have_text(ids[48])
+    with page.context.browser.new_context() as elsewhere:
+        colleague = elsewhere.new_page()
+        colleague.goto(page.url)
+        colleague.get_by_label("Token").fill(server.token)
+        colleague.get_by_role("button", name="Open").click()
+        expect(colleague.locator("dialog h2")).to_have_text(ids[48])
     page.keyboard.press("ArrowLeft")
     expect(page.locator("dialog h2")).to_have_text(ids[47])
     page.get_by_role("button", name="Close").click()
