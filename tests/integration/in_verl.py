@@ -39,7 +39,7 @@ from toolshed.errors import ConfigError, ToolFault
 from toolshed.integration._rollouts import TooManyFaults
 from toolshed.integration._sharing import shared
 from toolshed.integration._tools import connect
-from toolshed.integration.verl import _stop_signal, compute_score
+from toolshed.integration.verl import _stop_signal, compute_score, get_toolshed_tool_wrappers
 from toolshed.records import RunFolder
 from toolshed.tools_yaml import Place, read_tools_yaml
 from toolshed.tracing.steps import summarize
@@ -308,6 +308,18 @@ tools:
     worker = worker_for(config_for(model, path), in_turn(*turns))
     output = await worker.generate_sequences(batch_for(worker, tmp_path, REDS[:1], 1))
     assert "1110" in worker.tokenizer.decode(tokens(output))
+
+
+async def test_each_function_of_a_running_toolkit_gets_a_wrapper(toolkit):
+    wrappers = {tool.name: tool for tool in get_toolshed_tool_wrappers(toolkit.router_name)}
+    assert wrappers.keys() == {schema["function"]["name"] for schema in toolkit.export_openai_schemas()}
+    red = wrappers["painter.red"]
+    assert "image_index" in red.tool_schema.function.parameters.properties
+    instance, _ = await red.create()
+    data = SimpleNamespace(image_data=[photo(42)])
+    response, reward, _ = await red.execute(instance, {"image_index": 0}, agent_data=data)
+    await red.release(instance)
+    assert (response.text, reward) == ("Stored $layer.", 0.1)
 
 
 def test_the_reward_function_gives_the_same_columns_for_every_task():

@@ -1,5 +1,6 @@
 """vlm and roborefer. SmolVLM is real, Qwen2.5-VL is tiny, and Molmo and RoboRefer are fakes."""
 
+import io
 import sys
 from collections import defaultdict
 from types import SimpleNamespace
@@ -240,7 +241,10 @@ def test_roborefer_batches_what_its_own_code_prepares(monkeypatch, tmp_path):
     assert (mug.value, cat.outcome) == ([(0.245, 0.147)], "no_result")
     ((first, second),) = model.batches
     assert first == "Point to the mug in this image. Reply in tuples." and "<image>" not in second
-    assert model.image.size == PHOTO.size and model.image is not PHOTO  # it has been a JPEG
+    detailed = Image.fromarray(skimage.data.astronaut()[:64, :64])
+    call(tool, "detect_one", image=detailed, obj_name="mug")
+    detailed.save(jpeg := io.BytesIO(), "JPEG", quality=95)
+    assert model.image.tobytes() == Image.open(jpeg).tobytes() != detailed.tobytes()
     monkeypatch.setattr(roborefer, "pick_device", lambda: "cpu")
     with pytest.raises(ConfigError, match="num_gpus"):
         roborefer.RoboreferTool(str(tmp_path))
