@@ -23,7 +23,7 @@ from toolshed.records import RunFolder
 from toolshed.sim.scene import Scene
 
 from . import scaling
-from .blind import Choice, blind_accuracy
+from .blind import Choice, blind_accuracy, blind_accuracy_after
 from .scenes import scene_of, write_photo
 from .truth import agrees
 
@@ -51,6 +51,16 @@ def check(table: Path, scenes: Mapping[str, Scene]) -> tuple[dict[str, list[bool
         if question.task in ("choice", "yes_no"):
             choices.append(Choice(image, question.type, question.text, question.truth in ("A", "Yes")))
     return verdicts, choices
+
+
+def training_choices(out: Path, seeds: range, depth_noise: float) -> list[Choice]:
+    """The blind policy's training table, of other scenes. Masks by colour are enough for it."""
+    scenes = {f"{seed}.png": scene_of(seed) for seed in seeds}
+    for seed in seeds:
+        write_photo(scenes[f"{seed}.png"], seed, out / "photos", depth_noise)
+    annotate(out / "photos", out / "run", real_sam=False)
+    questions([str(out / "run"), str(out / "questions.parquet"), "--force"])
+    return check(out / "questions.parquet", scenes)[1]
 
 
 def main() -> int:
@@ -81,13 +91,16 @@ def main() -> int:
         verdicts, choices = check(
             out / "questions.parquet", {f"{seed}.png": scene_at(seed) for seed in seeds}
         )
+        others = range(seeds.stop, seeds.stop + len(seeds))
+        training = training_choices(out / "training", others, options.depth_noise)
     for kind, right in sorted(verdicts.items()):
         print(f"{kind:<16} {sum(right):>4} of {len(right):>4}")
     every = [verdict for right in verdicts.values() for verdict in right]
-    agreement, blind = sum(every) / len(every), blind_accuracy(choices)
+    agreement, blind = sum(every) / len(every), blind_accuracy_after(training, choices)
     print(f"Agreement with the truth: {sum(every)} of {len(every)}, {agreement:.1%}")
     noise = 1.96 * math.sqrt(0.25 / len(choices))
     print(f"Blind policy: {blind:.1%} of {len(choices)} choices; a coin gets 50% ± {noise:.1%}")
+    print(f"The same by cross-validation within the table: {blind_accuracy(choices):.1%}")
     return int(agreement < AGREEMENT or abs(blind - 0.5) > FROM_CHANCE)
 
 

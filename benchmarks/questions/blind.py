@@ -33,6 +33,17 @@ def blind_accuracy(choices: Sequence[Choice]) -> float:
     return right / len(choices)
 
 
+def blind_accuracy_after(training: Sequence[Choice], choices: Sequence[Choice]) -> float:
+    """The same policy, trained on another table.
+
+    Within one table the answers are balanced, so what a tenth has too much of, the rest has too little of.
+    That pushes `blind_accuracy` below chance, and could hide a real cue.
+    """
+    features, count = _features([*training, *choices]), len(training)
+    weights = _fit(features[:count], np.array([choice.is_first for choice in training]))
+    return float(np.mean((features[count:] @ weights > 0) == [choice.is_first for choice in choices]))
+
+
 def _features(choices: Sequence[Choice]) -> sparse.csr_array:
     """Words, each name by its place, and pairs of the two, which can learn that a fridge is taller."""
     columns: dict[object, int] = {}

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.questions.blind import Choice, blind_accuracy
+from benchmarks.questions.blind import Choice, blind_accuracy, blind_accuracy_after
 from tests.evaluation.tables import evaluate
 from tests.questions.runs import CAMERA, ask, record, room, thing, write_run
 from toolshed.datasets import Dataset
@@ -195,7 +195,7 @@ def test_the_blind_policy_does_learn_what_words_give_away():
         for first, second in (("red", "blue"), ("blue", "red"))
         for word, truth in (("taller", first == "red"), ("shorter", first == "blue"))
     ]
-    assert blind_accuracy(choices) == 1
+    assert blind_accuracy(choices) == blind_accuracy_after(choices[:-20], choices[-20:]) == 1
 
 
 @pytest.mark.parametrize("by", ["image", "folder"])
