@@ -90,7 +90,7 @@ def test_clean_json_reads_as_json_does(tmp_path_factory, value):
 def test_built_in_sets_go_by_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "sam2" in load_tool_configs("vision_full")
-    assert load_tool_configs("configs/vision_full.json") == load_tool_configs("vision_full")
+    assert load_tool_configs("configs/vision_full.json") == load_tool_configs("original_vision_full")
     with pytest.raises(ConfigError, match="Did you mean 'vision_full'"):
         load_tool_configs("vision_ful")
 

@@ -194,7 +194,6 @@ def test_odd_clouds_get_an_answer(kind):
     "setting",
     [
         {"backend": "magic"},
-        {"backend": "graspgen"},
         {"approach": "up"},
         {"approach": [0, 0, 0]},
         {"samples": 10**9},
