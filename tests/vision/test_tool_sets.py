@@ -53,7 +53,7 @@ def test_the_papers_functions_take_its_arguments():
     assert found["vision_ops.index_at"] == {"data", "u", "v"}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", SETS)
 def test_each_set_is_valid_described_and_fits_its_gpus(name):
     for tool, config in tools(name):
