@@ -7,6 +7,7 @@ import tempfile
 import uuid
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 VISION_TOOLS = {
     "detector": {"args": {"model_id": "facebook/detr-resnet-50"}},
@@ -22,6 +23,9 @@ def pytest_configure(config):
     os.environ.pop("RAY_ADDRESS", None)
     # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Hypothesis mixes in the constants of whichever modules are loaded, so a seeded test's examples would
+    # depend on the tests that ran before it.
+    providers._get_local_constants = lambda: providers._local_constants
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", WANDB_ERROR_REPORTING="false")
 
 
