@@ -66,6 +66,7 @@ class OpenEpisodes:
     def close_all(self) -> None:
         for name in list(self._open):
             self.close(name)
+        self.images.drop_unused(at_once=True)
 
     @contextlib.contextmanager
     def heartbeat_of(self, client: str) -> Iterator[None]:

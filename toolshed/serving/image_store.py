@@ -94,8 +94,8 @@ class ImageStore:
     def handle(self, key: str) -> Any:
         return self._entries[key].handle
 
-    def drop_unused(self) -> None:
-        oldest = time.monotonic() - UNUSED_S
+    def drop_unused(self, at_once: bool = False) -> None:
+        oldest = math.inf if at_once else time.monotonic() - UNUSED_S
         for key in [key for key, since in self._unused.items() if since < oldest]:
             self._drop(key)
 
