@@ -86,5 +86,5 @@ def test_the_file_stands_alone_draws_marks_and_keeps_text_as_text(page, run, tmp
     assert page.title() == MARKUP and page.locator("img").count() == 2
     frame = Image.open(io.BytesIO(page.locator("dialog .frame").screenshot())).convert("RGB")
     left, right = (frame.width // 2 + side * min(frame.size) // 4 for side in (-1, 1))
-    assert frame.getpixel((left, frame.height // 2)) == pytest.approx((0, 128, 0), abs=8)
+    assert frame.getpixel((left, frame.height // 2)) == pytest.approx((0, 0.35 * 255, 0), abs=8)
     assert frame.getpixel((right, frame.height // 2)) == (255, 0, 0)
