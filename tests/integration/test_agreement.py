@@ -239,6 +239,7 @@ def test_every_front_end_gives_the_same_prompt_stop_and_reward(toolkit, tmp_path
         assert seen["prompts"] == prompts, name
         assert seen["stops"] == {key: case.stop for key, case in CASES.items()}, name
         assert seen["rewards"] == {key: case.reward for key, case in CASES.items()}, name
-        assert REFUSAL in seen["refusal"], name
+        # Chat has no such setting to name, so it says what the user can do.
+        assert (_ENDINGS["max_total_pixels"] if name == "chat" else REFUSAL) in seen["refusal"], name
         if name in ("TRL", "verl", "openrlhf"):
             assert {key: seen["trained"][key] for key in trained} == trained, name
