@@ -3,7 +3,8 @@
 import json
 import random
 import re
-import tracemalloc
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -16,7 +17,7 @@ from tests.questions.runs import CAMERA, ask, record, room, thing, write_run
 from toolshed.datasets import Dataset
 from toolshed.images import camera_of, depth_of
 from toolshed.launch.cli import main
-from toolshed.pipelines.questions import AnnotatedImage, Candidate, table
+from toolshed.pipelines.questions import AnnotatedImage, Candidate
 from toolshed.pipelines.questions.asking import TYPES
 from toolshed.pipelines.questions.generate import is_held_out
 from toolshed.pipelines.questions.naming import plural
@@ -255,19 +256,29 @@ def test_a_users_own_type(tmp_path, capsys):
         assert cause in capsys.readouterr().err
 
 
+PEAKS = """
+import json, pathlib, sys, tracemalloc
+from toolshed.launch.cli import main
+from toolshed.pipelines.questions import table
+
+table._GROUP_ROWS, records, peaks = 20, pathlib.Path("run/records.jsonl"), []
+line = json.loads(records.read_text())
+for images in (20, 20, 200):  # the first does the imports
+    records.write_text("".join(json.dumps(line | {"id": f"{n}"}) + "\\n" for n in range(images)))
+    tracemalloc.start()
+    assert main(["questions", "run", "q.parquet", "--force", "--types", "size"]) == 0
+    peaks.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+print(json.dumps(peaks))
+"""
+
+
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_images(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_GROUP_ROWS", 20)
-    run, peaks = write_run(tmp_path / "run", [record("0.png", room())]), []
-    line = json.loads(run.records_path.read_text())
-    for images in (20, 20, 200):  # the first does the imports
-        run.records_path.write_text("".join(json.dumps(line | {"id": f"{n}"}) + "\n" for n in range(images)))
-        tracemalloc.start()
-        assert (
-            main(["questions", str(run.path), str(tmp_path / "q.parquet"), "--force", "--types", "size"]) == 0
-        )
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+def test_memory_does_not_grow_with_the_images(tmp_path):
+    """In a process of its own, since tracemalloc would also count what other tests' threads allocate."""
+    write_run(tmp_path / "run", [record("0.png", room())])
+    printed = subprocess.check_output([sys.executable, "-c", PEAKS], cwd=tmp_path, text=True)
+    peaks = json.loads(printed.splitlines()[-1])
     written = pq.ParquetFile(tmp_path / "q.parquet").metadata
     assert (written.num_rows, written.num_row_groups) == (400, 20) and peaks[2] < 1.5 * peaks[1]
 
