@@ -233,9 +233,6 @@ def test_every_front_end_gives_the_same_prompt_stop_and_reward(toolkit, tmp_path
     for name, seen in found.items():
         if name == "TRL":  # it lets no environment end an episode, so its model gets one more, idle, turn
             assert "The episode is over." in seen["prompts"]["too many images"].pop()
-            seen["trained"]["too many images"] = (
-                seen["trained"]["too many images"].removesuffix(END + END) + END
-            )
         assert seen["prompts"] == prompts, name
         assert seen["stops"] == {key: case.stop for key, case in CASES.items()}, name
         assert seen["rewards"] == {key: case.reward for key, case in CASES.items()}, name
