@@ -15,7 +15,7 @@ test: .venv/dev.installed system-packages
 
 test-slow: .venv/dev.installed
 	.ci/system-packages slow
-	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
+	$(BIN)/pytest $(PARALLEL) --timeout 1200 -m slow $(ARGS)
 
 test-gpu: .venv/dev.installed
 	@$(BIN)/python -P toolshed/_util/host/cuda.py || \
