@@ -124,6 +124,10 @@ def test_replicas_must_agree_on_weights_but_not_on_a_log_or_a_touch(tmp_path):
     assert identity.differences(first.contents, load(args)[1].contents) == changed == worker.changes()[:1]
     named = {"log_file": str(tmp_path / "deep/er")}
     assert identity.contents(Worker, named, {"files.log_file": "a", "code.m": "b"}) == {"code.m": "b"}
+    for name, data in {"seen": b"a line\n", "seen.csv": b"", "model": b"\0\1", "model.yaml": b"a: 1"}.items():
+        (tmp_path / name).write_bytes(data)
+        is_compared = bool(identity.contents(Worker, {"file": str(tmp_path / name)}, {"files.file": "a"}))
+        assert is_compared == name.startswith("model")
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def contents(tool_class: type, args: Mapping[str, Any], fingerprints: Mapping[st
     """Hashes that every replica must share: `tool_fingerprints` without outputs, and with deeper weights."""
     found = dict(fingerprints)
     for name, path in _named_paths(tool_class, args):
-        if _is_output(name, path):
+        if _is_output(name, path) or _may_be_a_log(path):
             found.pop(f"files.{name}", None)
         elif f"files.{name}" not in found and os.path.isdir(path):
             for file in itertools.islice(filter(_is_weights, _files(path)), _MOST_HASHED):
@@ -67,6 +67,15 @@ def _named_paths(tool_class: type, args: Mapping[str, Any]) -> list[tuple[str, P
 
 def _is_output(name: str, path: Path) -> bool:
     return (bool(_OUTPUT_NAME.search(name)) or path.suffix in _OUTPUT_SUFFIXES) and not _is_weights(path)
+
+
+def _may_be_a_log(path: Path) -> bool:
+    """Whether it is a file of lines. A tool that appends to one must still get its replicas."""
+    if path.suffix not in ("", ".txt", ".csv", ".tsv", ".jsonl") or not path.is_file():
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return b"\0" not in file.read(4096)
+    return False
 
 
 def _paths(values: Mapping[Any, Any]) -> Iterator[tuple[str, Path]]:
