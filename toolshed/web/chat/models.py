@@ -82,7 +82,7 @@ class Models:
         except ConfigError as error:
             raise ConfigError(
                 str(error).replace(
-                    ", or pass api_key=", " and restart the app, or paste a key in the settings"
+                    ", or pass `api_key`", " and restart the app, or paste a key in the settings"
                 )
             ) from None
         return provider
