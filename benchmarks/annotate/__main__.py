@@ -62,9 +62,12 @@ def speed(folder: Path, count: int) -> bool:
     print(f"{count} photos with tools={TOOL_SET}, on {len(os.sched_getaffinity(0))} cores", flush=True)
     # Unmeasured, so that neither side pays for downloads or for reading the weights from disk.
     run(*plain, str(photos / "0000.jpg"), str(folder / "warm"))
+    annotate = *_TOOLSHED, "annotate", f"tools={TOOL_SET}", f"data.path={photos}"
+    # In a symmetric order, so that a drift of the machine's speed falls on both alike.
     script = timed("plain script", *plain, str(photos), str(folder / "plain"))
-    overrides = f"tools={TOOL_SET}", f"data.path={photos}", f"out={folder / 'toolshed'}"
-    toolshed = timed("toolshed annotate", *_TOOLSHED, "annotate", *overrides)
+    toolshed = timed("toolshed annotate", *annotate, f"out={folder / 'toolshed'}")
+    toolshed += timed("toolshed annotate", *annotate, f"out={folder / 'toolshed_again'}")
+    script += timed("plain script", *plain, str(photos), str(folder / "plain_again"))
     theirs, ours = distances(folder / "plain"), distances(folder / "toolshed")
     agree = len(ours) == len(theirs) > 0 and all(
         a[:2] == b[:2] and math.isclose(a[2], b[2], rel_tol=0.02) for a, b in zip(ours, theirs, strict=True)

@@ -7,6 +7,7 @@ It starts no Ray, draws none of the tools' own pictures, and leaves PyTorch a th
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 import time
@@ -37,10 +38,12 @@ def annotate(tools: dict[str, Any], copy: WorkingCopy) -> ImageAnnotations:
 
 
 def main(tool_arguments: str, photos: str, out: str) -> None:
+    gc.disable()  # as a worker does while its tool loads
     tools = {
         name: get_tool_class(name)(**arguments, no_output_image=True)
         for name, arguments in json.loads(Path(tool_arguments).read_text()).items()
     }
+    gc.enable()
     run, data = RunFolder(out), DataSettings()
     with RunWriter(run, {}, {"pipeline": "annotate"}) as writer:
         for photo in find_inputs(Path(photos), data).photos.values():

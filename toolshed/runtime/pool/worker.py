@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import pickle
 import socket
@@ -75,6 +76,13 @@ class Worker(WorkerEndpoint):
         self._keeps_encodings = False  # if so, most calls never read their image's pixels
 
     def load(self, source: ToolSource, index: int = 0) -> Loaded | Broken:
+        gc.disable()  # or a quarter of the time to import PyTorch would go to searching its objects
+        try:
+            return self._load(source, index)
+        finally:
+            gc.enable()
+
+    def _load(self, source: ToolSource, index: int) -> Loaded | Broken:
         with contextlib.suppress(OSError):  # a node need not have the driver's folder
             os.chdir(source.cwd)
         sys.path += [entry for entry in source.sys_path if entry not in sys.path]
