@@ -11,7 +11,9 @@ _MODELS = ("detector", "sam2", "depth_estimator", "roborefer", "vlm")
 #: cores. All photos in flight reach the detector at once at the start, so its queue is long even if it is quick.
 _SCALE_UP_AFTER = {"sam2": 30.0, "depth_estimator": 30.0, "detector": 120.0}
 #: With fewer photos, loading a second replica takes longer than it saves.
-MANY_PHOTOS = 10
+_MANY_PHOTOS = 10
+#: Has glibc keep freed tensors' memory for the next photo. Fetching it again takes a twelfth of a model's time.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool, photos: int) -> dict[str, Any]:
@@ -33,6 +35,8 @@ def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool, photos: 
         is_placed = tool.get("gpu_memory_gb") or resources.get("num_gpus") or resources.get("num_cpus")
         if is_local and name in _MODELS and not is_placed:
             _share_cores(name, tool, photos)
+            if photos >= _MANY_PHOTOS:
+                tool["env_vars"] = KEEP_FREED_MEMORY | (tool.get("env_vars") or {})
     return tuned
 
 
@@ -44,7 +48,7 @@ def _share_cores(name: str, tool: dict[str, Any], photos: int) -> None:
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     replicas = tool.get("max_actors") or tool.get("num_actors")
-    if not replicas and name in _SCALE_UP_AFTER and photos >= MANY_PHOTOS and cores > 1:
+    if not replicas and name in _SCALE_UP_AFTER and photos >= _MANY_PHOTOS and cores > 1:
         replicas = tool["max_actors"] = 2
         tool["scale_up_after"] = tool.get("scale_up_after") or _SCALE_UP_AFTER[name] / cores
     tool["resources"] = {**(tool.get("resources") or {}), "num_cpus": max(1, cores // (replicas or 1))}
