@@ -16,7 +16,7 @@ from toolshed.tool_manifest import resolve_import_path
 ROUTER_NAME = "toolshed_router"
 NAMESPACE = "toolshed"
 #: The version of the messages between clients, gateways and pools, and of the results in a disk cache.
-PROTOCOL = 3
+PROTOCOL = 4
 #: What a named server and its clients must agree on.
 SERVER_VERSION = f"{__version__} (protocol {PROTOCOL})"
 

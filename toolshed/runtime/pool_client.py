@@ -99,11 +99,14 @@ class PoolClient:
         if self._loop is not background_loop():
             raise ToolshedError("A client does not survive a fork. Use `spawn`, and call get_toolkit there.")
         ticket = _Ticket(request, future, lost_ref)
-        self._outbox[request.priority].append(ticket)
+        self._enqueue(ticket)
+        return ticket
+
+    def _enqueue(self, ticket: _Ticket) -> None:
+        self._outbox[ticket.request.priority].append(ticket)
         if not self._flush_due:
             self._flush_due = True
             self._loop.call_soon_threadsafe(self._flush)
-        return ticket
 
     def _cancel(self, ticket: _Ticket) -> None:
         if self._sent.pop(ticket.id, None):
@@ -143,8 +146,7 @@ class PoolClient:
 
     async def _send_after(self, uploading: Awaitable[None], ticket: _Ticket) -> None:
         await uploading
-        self._outbox[ticket.request.priority].append(ticket)
-        self._flush()
+        self._enqueue(ticket)
 
     async def _exchange(self, request: ExchangeRequest) -> None:
         try:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from cachetools import LRUCache
 from PIL.Image import Image
 
 from toolshed._util.event_loop import submit
@@ -15,11 +16,13 @@ from toolshed.errors import InputError, ToolFault
 from toolshed.serving import http_protocol as protocol
 from toolshed.serving.http_connection import LOOP, HttpConnection
 from toolshed.values import safe as wire
+from toolshed.values.trusted import pixel_fingerprint
 
 #: How long an episode waits for the server to have room for its images.
 ROOM_WAIT_S = 600.0
 # Pillow holds the GIL while it gives an image's bytes, so more threads would only starve the event loops.
 _encoding = threading.Lock()
+_named: LRUCache[tuple[str, str], tuple[str, int]] = LRUCache(1024)  # the key and size of recent images
 
 
 async def open_episode(
@@ -42,8 +45,12 @@ def _encode(image: Image) -> list[wire.Buffer]:
 
 def _key_and_size(image: Image) -> tuple[str, int]:
     """The message is dropped, since most images of a step are copies that the server will not ask for."""
-    chunks = _encode(image)
-    return protocol.image_key(chunks), sum(map(len, chunks))
+    attached = protocol.image_key(wire.encode(wire.image_info(image.info)))
+    with _encoding:
+        if (seen := (pixel_fingerprint(image), attached)) not in _named:
+            chunks = wire.encode(image)
+            _named[seen] = protocol.image_key(chunks), sum(map(len, chunks))
+        return _named[seen]
 
 
 async def _open(

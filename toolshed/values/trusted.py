@@ -22,6 +22,8 @@ LARGE = 64 * 1024
 
 Buffer = bytes | memoryview
 _decoding = threading.Lock()
+_LEAST_MEAN_RUN = 32  # a mask with shorter runs travels as it is
+_BAND_PIXELS = 2**16
 _PLAIN = frozenset({type(None), bool, int, float})
 
 
@@ -57,6 +59,8 @@ class _Pickler(pickle.Pickler):
         if type(value) is np.ndarray:
             if value.dtype.hasobject:
                 return _object_array, (value.shape, value.ravel().tolist())
+            if not self.hashing and (runs := _run_lengths(value)) is not None:
+                return _mask, (value.shape, runs)
             flat = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
             return _array, (np.lib.format.dtype_to_descr(value.dtype), value.shape, _apart_if_large(flat))
         if isinstance(value, np.generic):
@@ -116,7 +120,7 @@ def encode(value: Any, *, hashing: bool = False) -> tuple[bytes, list[Any]]:
 
 
 def decode(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
-    """The value again. Large arrays are read-only views of their buffers; all else is a fresh copy."""
+    """The value again. Large arrays are read-only, and may view their buffers; all else is a fresh copy."""
     if not (buffers := list(buffers)):
         return pickle.loads(data)
     unpickler = _Unpickler(io.BytesIO(data))
@@ -128,6 +132,21 @@ def digest(value: Any) -> str:
     """A hash of a value's content."""
     data, buffers = encode(value, hashing=True)
     return hash_bytes(data, *buffers)
+
+
+def pixel_fingerprint(image: Image.Image) -> str:
+    """A hash of what an image shows, for telling copies before they are encoded.
+
+    It reads a band of rows at a time. Most of the time of a whole `tobytes` goes to getting fresh memory.
+    """
+    with _decoding:
+        image.load()
+    palette = image.palette and (image.palette.mode, image.getpalette(None))
+    state = xxhash.xxh3_128(repr((image.mode, image.size, palette, image.info.get("transparency"))).encode())
+    rows = max(1, _BAND_PIXELS // max(1, image.width))
+    for top in range(0, image.height, rows):
+        state.update(image.crop((0, top, image.width, min(top + rows, image.height))).tobytes())
+    return state.hexdigest()
 
 
 def hash_bytes(*chunks: Buffer) -> str:
@@ -146,6 +165,27 @@ def _has_no_import_path(value: type | Callable[..., Any]) -> bool:
 def _array(descr: Any, shape: tuple[int, ...], buffer: Buffer) -> np.ndarray[Any, Any]:
     array = np.frombuffer(buffer, np.lib.format.descr_to_dtype(descr)).reshape(shape)
     return array if array.nbytes >= LARGE else array.copy()
+
+
+def _run_lengths(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any] | None:
+    """For a large mask with few edges, the lengths of its runs, beginning with one of False. Else None.
+
+    An object's mask shrinks to some kilobytes, which travel inside the message and skip the object store.
+    """
+    if array.dtype != bool or array.size < LARGE:
+        return None
+    flat = array.reshape(-1)
+    changes = flat[1:] != flat[:-1]
+    if np.count_nonzero(changes) > flat.size // _LEAST_MEAN_RUN:
+        return None
+    starts = np.concatenate([[0] * (1 + bool(flat[0])), np.flatnonzero(changes) + 1])
+    return np.diff(starts, append=flat.size).astype(np.min_scalar_type(flat.size))
+
+
+def _mask(shape: tuple[int, ...], runs: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs.astype(np.intp)).reshape(shape)
+    mask.flags.writeable = False  # as every large array is
+    return mask
 
 
 def _object_array(shape: tuple[int, ...], items: list[Any]) -> np.ndarray[Any, Any]:

@@ -66,11 +66,11 @@ class Images:
         return self._packed[index] if index in self._packed else await asyncio.to_thread(self._pack, index)
 
     def _pack(self, index: int) -> Any:
-        from toolshed.runtime.transport.payloads import pack
+        from toolshed.runtime.transport.payloads import pack_image
 
         with self._packing:  # once, though a turn's calls ask for it together
             if index not in self._packed:
-                self._packed[index] = pack(self.entries[index])
+                self._packed[index] = pack_image(self.entries[index])
             return self._packed[index]
 
     def check_argument(self, value: Any) -> None:

@@ -1,7 +1,8 @@
 """A TCP server through which processes outside a toolkit's Ray cluster reach its pools.
 
-It passes each client's messages to the pools unread. Results stay in the object store, and the client holds
-their numbers, so a point cloud still goes from worker to worker and crosses the network only if it is read.
+It is the pools' client in each one's place, and reads no argument or result. Results stay in shared memory or
+the object store, and the client holds their numbers. So a point cloud still goes from worker to worker, and
+crosses the network only if it is read.
 """
 
 from __future__ import annotations
@@ -23,8 +24,10 @@ from toolshed._util.byte_budget import ByteBudget
 from toolshed._util.event_loop import run_blocking
 from toolshed.errors import StartError, ToolshedError
 from toolshed.runtime.transport import gateway_protocol as protocol
-from toolshed.runtime.transport.base import Transport
+from toolshed.runtime.transport import segments
+from toolshed.runtime.transport.messages import Call, ExchangeRequest, flatten, unflatten
 from toolshed.runtime.transport.refs import LostRef, OutOfBand
+from toolshed.runtime.transport.to_pool import PoolTransport
 
 _LOOP = "toolshed-gateway"
 #: Uploads that are being received take this much memory together. Further ones wait their turn.
@@ -36,13 +39,13 @@ STALLED_S = 20.0
 class GatewayServer:
     """Serves what `registry.look_up` gives, from creation until `close`, on a port that the system picks."""
 
-    def __init__(self, listing: Any, pools: Mapping[str, Transport], token: bytes, host: str) -> None:
-        self.pools: Mapping[str, Transport] = {}
+    def __init__(self, listing: Any, pools: Mapping[str, PoolTransport], token: bytes, host: str) -> None:
+        self.pools: Mapping[str, PoolTransport] = {}
         self.update(listing, pools)
         #: Answers `toolshed serve` for a server that is up. It blocks, and its errors go to the caller.
         self.change_tools: Callable[[Any], Any] | None = None
         #: Gives the listing and the pools as they are now, for a toolkit that may change. It blocks.
-        self.look_up: Callable[[], tuple[Any, Mapping[str, Transport]]] | None = None
+        self.look_up: Callable[[], tuple[Any, Mapping[str, PoolTransport]]] | None = None
         self.receiving = ByteBudget(RECEIVING_BYTES)
         self.uploads: weakref.WeakValueDictionary[str, _Upload] = weakref.WeakValueDictionary()  # by content
         self._token = token
@@ -51,7 +54,7 @@ class GatewayServer:
         self._server = run_blocking(starting, _LOOP)
         self.port: int = self._server.sockets[0].getsockname()[1]
 
-    def update(self, listing: Any, pools: Mapping[str, Transport]) -> None:
+    def update(self, listing: Any, pools: Mapping[str, PoolTransport]) -> None:
         """Serve a changed toolkit. A removed tool's pool stays in reach, for the episodes that are open."""
         self.pools = {**self.pools, **pools}
         self.listing = dataclasses.replace(listing, group=None)  # a placement group means nothing elsewhere
@@ -89,7 +92,7 @@ class GatewayServer:
 
 
 class _Upload:
-    """A buffer on its way into the object store. All clients that send the same content share one."""
+    """A buffer on its way to the server. All clients that send the same content share one."""
 
     def __init__(self, size: int, budget: ByteBudget) -> None:
         self.ref: Any = None
@@ -107,17 +110,19 @@ class _Upload:
                         piece = await self.pieces.get()
                     buffer[filled : filled + len(piece)] = piece
                     filled += len(piece)
-                self.ref = await asyncio.to_thread(ray.put, OutOfBand(buffer))
+                self.ref = await asyncio.to_thread(segments.share_or_put, buffer)
 
 
 class _Session(protocol.GatewayChannel):
-    """One client's connection. What the client holds in the object store is freed when it disconnects."""
+    """One client's connection. What the client holds on the server is freed when it disconnects."""
 
     def __init__(self, gateway: GatewayServer, *streams: Any) -> None:
         super().__init__(*streams)
         self._gateway = gateway
         self._refs: dict[int, Any] = {}  # ours count up from 0, the client's down from -1
         self._uploads: dict[int, _Upload] = {}
+        # By pool. A transport keeps its calls in order, so clients that shared one would slow each other.
+        self._transports: dict[Any, PoolTransport] = {}
 
     async def ping(self) -> None:
         pass
@@ -139,6 +144,11 @@ class _Session(protocol.GatewayChannel):
     async def call_pool(self, tool: str, method: str, args: tuple[Any, ...]) -> Any:
         return await self._gateway.pools[tool].call(method, *args)
 
+    async def exchange(self, tool: str, flat_request: Any) -> Any:
+        if (actor := self._gateway.pools[tool].actor) not in self._transports:
+            self._transports[actor] = PoolTransport(actor)
+        return flatten(await self._transports[actor].exchange(unflatten(ExchangeRequest, Call, flat_request)))
+
     async def begin_upload(self, number: int, key: str, size: int) -> bool:
         """Wait for room, and say whether to send the bytes: another client may have sent the same."""
         upload = self._gateway.uploads.get(key)
@@ -154,7 +164,7 @@ class _Session(protocol.GatewayChannel):
             upload.pieces.put_nowait(piece)
 
     async def end_upload(self, number: int) -> bool:
-        """Whether the buffer is in the object store."""
+        """Whether the buffer is stored."""
         await asyncio.wait([(upload := self._uploads[number]).stored])
         if upload.ref is not None and number in self._uploads:
             self._refs[number] = upload.ref
@@ -166,7 +176,7 @@ class _Session(protocol.GatewayChannel):
 
     async def get(self, ref: Any, start: int) -> tuple[pickle.PickleBuffer, int]:
         """A piece of a buffer, and the whole one's size."""
-        whole = memoryview(await ref).toreadonly()
+        whole = memoryview(await ref if type(ref) is ray.ObjectRef else ref.load()).toreadonly()
         return pickle.PickleBuffer(whole[start : start + protocol.DOWNLOAD_PIECE_BYTES]), len(whole)
 
     async def release(self, number: int) -> None:
@@ -176,9 +186,10 @@ class _Session(protocol.GatewayChannel):
     def release_all(self) -> None:
         self._refs.clear()
         self._uploads.clear()
+        self._transports.clear()
 
     def name_ref(self, value: Any) -> tuple[int, str] | None:
-        if type(value) is not ray.ObjectRef:
+        if type(value) not in (ray.ObjectRef, segments.Segment):
             return None
         number = next(self._numbers)
         self._refs[number] = value

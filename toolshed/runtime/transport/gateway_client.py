@@ -39,8 +39,8 @@ class GatewayTransport(Transport):
         return asyncio.wrap_future(self._connection().submit("call_pool", self._tool, method, args))
 
     async def exchange(self, request: ExchangeRequest) -> ExchangeResponse | None:
-        request = request._replace(calls=[call._replace(shared_memory=False) for call in request.calls])
-        return unflatten(ExchangeResponse, Reply, await self.call("exchange_remote", flatten(request)))
+        sent = self._connection().submit("exchange", self._tool, flatten(request))
+        return unflatten(ExchangeResponse, Reply, await asyncio.wrap_future(sent))
 
     def upload(self, buffers: list[Any]) -> Awaitable[None] | None:
         try:
@@ -51,7 +51,7 @@ class GatewayTransport(Transport):
 
 
 class GatewayRef:
-    """A buffer in the server's object store, which is freed with this object."""
+    """A buffer on the server, which is freed with this object."""
 
     def __init__(self, connection: Connection, number: int, id: str) -> None:
         self.connection, self.number, self._id = connection, number, id

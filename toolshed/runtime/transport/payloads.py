@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import pickle
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -18,14 +19,16 @@ from toolshed._util.event_loop import run_blocking
 from toolshed.errors import BadCall, ToolFault, unknown
 from toolshed.runtime.transport import segments
 from toolshed.runtime.transport.messages import Reply
-from toolshed.runtime.transport.refs import BufferLost, fetch, put
+from toolshed.runtime.transport.refs import BufferLost, fetch
 from toolshed.tool_result import CallInfo, Outcome, ToolResult
-from toolshed.values.trusted import Buffer, Encoded, decode, encode, hash_bytes
+from toolshed.values.trusted import Buffer, Encoded, decode, digest, encode, hash_bytes, pixel_fingerprint
 
 _LOAD_ATTEMPTS = 4
 _lock = threading.Lock()
 _by_content: weakref.WeakValueDictionary[str, Stored] = weakref.WeakValueDictionary()
 _by_address: weakref.WeakValueDictionary[tuple[int, int], Stored] = weakref.WeakValueDictionary()
+_packing_image = threading.Lock()  # so that copies which come together find the first one's handle
+_images: weakref.WeakValueDictionary[tuple[str, str], Handle] = weakref.WeakValueDictionary()
 
 #: Repeats the pure call that made a lost buffer, and points the `Stored` at the new one.
 Restore = Callable[["Stored"], Coroutine[Any, Any, None]]
@@ -61,7 +64,7 @@ class Stored:
 class Handle(Encoded):
     """A value that can be passed to a tool without loading it here."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__",)
     buffers: tuple[Stored, ...]
 
     def key(self) -> str:
@@ -75,9 +78,26 @@ def pack(value: Any) -> Handle:
     """Encode a value, storing its large buffers unless they are stored already."""
     if isinstance(value, Handle):
         return value
-    try:
+    with _packing_errors():
         data, buffers = encode(value)
         return Handle(data, tuple(map(_store, buffers)))
+
+
+def pack_image(image: Image) -> Handle:
+    """`pack` for an episode's image. A group's rollouts bring copies of one, which share a handle."""
+    with _packing_errors():
+        attached = digest(image.info)
+    with _packing_image:
+        key = pixel_fingerprint(image), attached
+        if (handle := _images.get(key)) is None:
+            handle = _images[key] = pack(image)
+        return handle
+
+
+@contextlib.contextmanager
+def _packing_errors() -> Iterator[None]:
+    try:
+        yield
     except (ray.exceptions.RayError, MemoryError) as error:
         raise ToolFault(f"An argument could not be stored: {error!r}") from error
     except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -95,8 +115,7 @@ def _store(buffer: Buffer | Stored) -> Stored:
     with _lock:
         stored = _by_content.get(key)
         if stored is None:
-            segment = segments.share(buffer) if segments.has_readers.is_set() else None
-            stored = _by_content[key] = Stored(key, segment or put(buffer))
+            stored = _by_content[key] = Stored(key, segments.share_or_put(buffer))
     return stored
 
 

@@ -159,6 +159,11 @@ def share(buffer: Buffer) -> Segment | None:
     return None
 
 
+def share_or_put(buffer: Buffer) -> Any:
+    """A reference to a copy of a client's buffer: a segment, if a pool on this machine could read one."""
+    return (share(buffer) if has_readers.is_set() else None) or put(buffer)
+
+
 def are_all_segments(refs: Iterable[Any]) -> bool:
     return {*map(type, refs)} <= {Segment}
 
