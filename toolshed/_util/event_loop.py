@@ -6,7 +6,7 @@ import asyncio
 import concurrent.futures
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,11 +14,13 @@ T = TypeVar("T")
 _lock = threading.Lock()
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _tasks: set[asyncio.Task[None]] = set()
+_in_turn = concurrent.futures.ThreadPoolExecutor(1, "toolshed-in-turn")
 
 
 def _forget_loops() -> None:
-    global _lock, _loops
+    global _lock, _loops, _in_turn
     _lock, _loops = threading.Lock(), {}
+    _in_turn = concurrent.futures.ThreadPoolExecutor(1, "toolshed-in-turn")
 
 
 os.register_at_fork(after_in_child=_forget_loops)  # the child has the loops, but not their threads
@@ -49,6 +51,11 @@ def submit(coroutine: Coroutine[Any, Any, T], loop: str = "toolshed") -> concurr
 def run_blocking(coroutine: Coroutine[Any, Any, T], loop: str = "toolshed") -> T:
     """Run a coroutine from synchronous code, even where an event loop is running, as in a notebook."""
     return wait_for(submit(coroutine, loop))
+
+
+def in_turn(function: Callable[..., T], *args: Any) -> concurrent.futures.Future[T]:
+    """Queue work that mostly holds the GIL for one shared thread. More threads would starve the event loops."""
+    return _in_turn.submit(function, *args)
 
 
 def spawn(coroutine: Coroutine[Any, Any, None]) -> None:

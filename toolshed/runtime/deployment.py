@@ -33,6 +33,9 @@ from toolshed.tool_manifest import get_tool_class
 from toolshed.values.trusted import encode
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+#: Has glibc use a freed image's memory again, and not fetch fresh pages for each call. These are the highest
+#: values to which it would adjust itself.
+ALLOCATOR_VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,5 +213,5 @@ def _failure(name: str, config: ToolConfig, cause: str) -> str:
 
 
 def _with_variables(environment: dict[str, Any], variables: dict[str, str], threads: int) -> dict[str, Any]:
-    defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | variables
+    defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | ALLOCATOR_VARIABLES | variables
     return environment | {"env_vars": defaults | environment.get("env_vars", {})}

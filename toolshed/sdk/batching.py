@@ -11,7 +11,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from cachetools import LRUCache
 
@@ -30,13 +30,21 @@ class _Deferred(BaseException):
     """Unwinds a call that waits for a batch. A tool's own `except Exception` lets it pass."""
 
 
+class _Awaited(NamedTuple):
+    """What a call waits for."""
+
+    step: BatchedStep[Any, Any]
+    key: str
+    item: Any
+
+
 class _Batch:
     """The items that the current calls wait for, and the results that they have been given."""
 
     def __init__(self) -> None:
         self.waiting: dict[BatchedStep[Any, Any], dict[str, Any]] = {}
         self.ready: dict[tuple[BatchedStep[Any, Any], str], Any] = {}
-        self.awaited: tuple[BatchedStep[Any, Any], str] | None = None  # what the running call last waited for
+        self.awaited: _Awaited | None = None  # what the running call last waited for
 
 
 _batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
@@ -66,8 +74,10 @@ class BatchedStep(Generic[Item, Result]):
         return cast("LRUCache[str, Result]", vars(tool)[name])
 
     def _one(self, tool: BaseTool, item: Item) -> Result:
-        key, kept, batch = digest(item), self._kept(tool), _batch.get()
-        if batch is not None and batch.awaited == (self, key):
+        kept, batch = self._kept(tool), _batch.get()
+        awaited = batch.awaited if batch and batch.awaited and batch.awaited.step is self else None
+        key = awaited.key if awaited and awaited.item is item else digest(item)
+        if batch is not None and awaited and awaited.key == key:
             batch.awaited = None
         if key in kept:
             if batch is not None:  # it may leave the cache before this call runs again
@@ -78,7 +88,7 @@ class BatchedStep(Generic[Item, Result]):
         if batch is None or (batch.awaited is not None and (self, key) not in batch.ready):
             return self.run(tool, {key: item})[key]
         if (self, key) not in batch.ready:
-            batch.awaited = self, key
+            batch.awaited = _Awaited(self, key, item)
             batch.waiting.setdefault(self, {})[key] = item
             raise _Deferred
         result = batch.ready[self, key]
@@ -121,7 +131,7 @@ def run_together(
     """Run pure calls so that they share their batched steps. A fault in a step is raised."""
     batch = _Batch()
     results: dict[int, Result] = {}
-    awaited: dict[int, tuple[BatchedStep[Any, Any], str] | None] = {}
+    awaited: dict[int, _Awaited | None] = {}
     while len(results) < len(calls):
         token = _batch.set(batch)
         try:

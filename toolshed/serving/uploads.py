@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from cachetools import LRUCache
 from PIL.Image import Image
 
-from toolshed._util.event_loop import submit
+from toolshed._util.event_loop import in_turn, submit
 from toolshed.errors import InputError, ToolFault
 from toolshed.serving import http_protocol as protocol
 from toolshed.serving.http_connection import LOOP, HttpConnection
@@ -20,8 +19,6 @@ from toolshed.values.trusted import pixel_fingerprint
 
 #: How long an episode waits for the server to have room for its images.
 ROOM_WAIT_S = 600.0
-# Pillow holds the GIL while it gives an image's bytes, so more threads would only starve the event loops.
-_encoding = threading.Lock()
 _named: LRUCache[tuple[str, str], tuple[str, int]] = LRUCache(1024)  # the key and size of recent images
 
 
@@ -29,7 +26,7 @@ async def open_episode(
     connection: HttpConnection, path: str, images: Sequence[Image], options: dict[str, Any]
 ) -> None:
     """Call it on any event loop. It raises `WireError` for an image that is too large."""
-    named = await asyncio.to_thread(lambda: [*map(_key_and_size, images)]) if images else []
+    named = await asyncio.wrap_future(in_turn(lambda: [*map(_key_and_size, images)])) if images else []
     try:
         opening = wire.encode(options | {"images": named, "client": connection.client_id})
     except wire.WireError as error:
@@ -38,19 +35,13 @@ async def open_episode(
     await asyncio.wrap_future(submit(_open(connection, path, opening, by_key), LOOP))
 
 
-def _encode(image: Image) -> list[wire.Buffer]:
-    with _encoding:
-        return wire.encode(image)
-
-
 def _key_and_size(image: Image) -> tuple[str, int]:
     """The message is dropped, since most images of a step are copies that the server will not ask for."""
     attached = protocol.image_key(wire.encode(wire.image_info(image.info)))
-    with _encoding:
-        if (seen := (pixel_fingerprint(image), attached)) not in _named:
-            chunks = wire.encode(image)
-            _named[seen] = protocol.image_key(chunks), sum(map(len, chunks))
-        return _named[seen]
+    if (seen := (pixel_fingerprint(image), attached)) not in _named:
+        chunks = wire.encode(image)
+        _named[seen] = protocol.image_key(chunks), sum(map(len, chunks))
+    return _named[seen]
 
 
 async def _open(
@@ -72,6 +63,6 @@ async def _open(
             async with connection.uploading:
                 if connection.uploaded_at.get(key, 0) > asked_at:  # by another episode, while this one waited
                     continue
-                chunks = await asyncio.to_thread(_encode, images[key])
+                chunks = await asyncio.to_thread(wire.encode, images[key])
                 await connection.request("PUT", f"/images/{key}", chunks)
                 connection.uploaded_at[key] = time.monotonic()

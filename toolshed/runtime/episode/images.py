@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from PIL.Image import Image
 
+from toolshed._util.event_loop import in_turn
 from toolshed.errors import BadCall
 from toolshed.tool_result import ToolResult
 
@@ -18,8 +19,7 @@ class Images:
 
     def __init__(self, inputs: Sequence[Image] = ()) -> None:
         self.entries: list[Any] = list(inputs)
-        self._packed: dict[int, Any] = {}  # by image_index, the handle that was made to send it to a pool
-        self._packing = threading.Lock()
+        self._packed: dict[int, Future[Any]] = {}  # by image_index, the handle that sends it to a pool
         self._returned: dict[int, tuple[ToolResult, int]] = {}  # by image_index, its result and position
 
     def __len__(self) -> int:
@@ -63,15 +63,13 @@ class Images:
             return self.entries[index]
         if not isinstance(self.entries[index], Image):  # a handle already
             return self.entries[index]
-        return self._packed[index] if index in self._packed else await asyncio.to_thread(self._pack, index)
-
-    def _pack(self, index: int) -> Any:
         from toolshed.runtime.transport.payloads import pack_image
 
-        with self._packing:  # once, though a turn's calls ask for it together
-            if index not in self._packed:
-                self._packed[index] = pack_image(self.entries[index])
-            return self._packed[index]
+        packing = self._packed.get(index)
+        if packing is None or (packing.done() and packing.exception()):
+            packing = self._packed[index] = in_turn(pack_image, self.entries[index])
+        # Shielded, because a turn's other calls wait for it too.
+        return packing.result() if packing.done() else await asyncio.shield(asyncio.wrap_future(packing))
 
     def check_argument(self, value: Any) -> None:
         """Refuse what a model wrote in place of an index."""

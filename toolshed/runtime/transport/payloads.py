@@ -27,7 +27,6 @@ _LOAD_ATTEMPTS = 4
 _lock = threading.Lock()
 _by_content: weakref.WeakValueDictionary[str, Stored] = weakref.WeakValueDictionary()
 _by_address: weakref.WeakValueDictionary[tuple[int, int], Stored] = weakref.WeakValueDictionary()
-_packing_image = threading.Lock()  # so that copies which come together find the first one's handle
 _images: weakref.WeakValueDictionary[tuple[str, str], Handle] = weakref.WeakValueDictionary()
 
 #: Repeats the pure call that made a lost buffer, and points the `Stored` at the new one.
@@ -86,12 +85,10 @@ def pack(value: Any) -> Handle:
 def pack_image(image: Image) -> Handle:
     """`pack` for an episode's image. A group's rollouts bring copies of one, which share a handle."""
     with _packing_errors():
-        attached = digest(image.info)
-    with _packing_image:
-        key = pixel_fingerprint(image), attached
-        if (handle := _images.get(key)) is None:
-            handle = _images[key] = pack(image)
-        return handle
+        key = pixel_fingerprint(image), digest(image.info)
+    if (handle := _images.get(key)) is None:
+        handle = _images[key] = pack(image)
+    return handle
 
 
 @contextlib.contextmanager
