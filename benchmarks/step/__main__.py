@@ -8,6 +8,7 @@ import tempfile
 
 from benchmarks.step.rollouts import FULL_HD, Shape
 from benchmarks.step.server import login_host, this_machine
+from toolshed.runtime.config import ALLOCATOR_VARIABLES
 
 MAIN = Shape()
 TARGETS = {"gateway": 1.10, "http": 1.15}
@@ -18,7 +19,8 @@ STEPS = {
     "long": [Shape(prompts=320)],
 }
 PARTS = (*STEPS, "costs", "nodes")
-TUNED_SERVE = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}  # as Serve's page on performance advises
+#: What Serve's page on performance advises, and what a Toolshed server sets for itself.
+TUNED_SERVE = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_worker_niceness": "0"} | ALLOCATOR_VARIABLES
 
 
 def report(name, figure, target=None, unit=""):

@@ -20,7 +20,7 @@ from toolshed.errors import ConfigError, StartError
 from toolshed.records import redact
 from toolshed.runtime.cluster.addresses import token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
-from toolshed.runtime.config import SERVER_VERSION
+from toolshed.runtime.config import ALLOCATOR_VARIABLES, SERVER_VERSION
 
 from ..config.settings import Settings, check_tools, tool_differences
 from ..running.sweep import RunPart, Sweep
@@ -130,6 +130,8 @@ def _spawn(settings: Settings, record: ServerRecord) -> dict[str, Any]:
     with log.open("wb") as output:
         process = psutil.Popen(
             [sys.executable, "-P", "-u", "-m", "toolshed.launch.running.server"],
+            # At Ray's usual low priority, workers would stand idle while the server takes in a step's images.
+            env=ALLOCATOR_VARIABLES | {"RAY_worker_niceness": "0"} | os.environ,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

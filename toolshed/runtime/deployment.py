@@ -22,7 +22,7 @@ from toolshed.runtime.cluster import addresses, ray_internals
 from toolshed.runtime.cluster import connection as cluster
 from toolshed.runtime.cluster.head import POOL_SUFFIX
 from toolshed.runtime.cluster.placement import Placement
-from toolshed.runtime.config import PROTOCOL, ToolConfig
+from toolshed.runtime.config import ALLOCATOR_VARIABLES, PROTOCOL, ToolConfig
 from toolshed.runtime.pool.pool import Pool
 from toolshed.runtime.pool.revision import PoolPlan
 from toolshed.runtime.pool.worker import ToolSource
@@ -33,9 +33,6 @@ from toolshed.tool_manifest import get_tool_class
 from toolshed.values.trusted import encode
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
-#: Has glibc use a freed image's memory again, and not fetch fresh pages for each call. These are the highest
-#: values to which it would adjust itself.
-ALLOCATOR_VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 
 @dataclass(frozen=True, eq=False)
