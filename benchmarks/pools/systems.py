@@ -5,6 +5,7 @@ import uuid
 import ray
 
 from toolshed import get_tool_class, start_toolkit
+from toolshed.runtime.config import ALLOCATOR_VARIABLES
 
 
 class Toolshed:
@@ -42,7 +43,7 @@ class Plain:
 def _options(config):
     threads = str(config.get("resources", {}).get("num_cpus", 1))
     variables = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OMP_WAIT_POLICY": "PASSIVE"}
-    return {"num_cpus": 0, "runtime_env": {"env_vars": variables}}
+    return {"num_cpus": 0, "runtime_env": {"env_vars": variables | ALLOCATOR_VARIABLES}}
 
 
 class RouterActor:
@@ -61,7 +62,7 @@ class Router:
             name: ray.remote(Plain).options(**_options(config)).remote(name, config)
             for name, config in configs.items()
         }
-        self.router = ray.remote(RouterActor).options(num_cpus=0).remote(self.workers)
+        self.router = ray.remote(RouterActor).options(**_options({})).remote(self.workers)
 
     async def call(self, tool, method, *args):
         return await self.router.call.remote(tool, method, *args)

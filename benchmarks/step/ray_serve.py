@@ -4,12 +4,12 @@ import asyncio
 import itertools
 
 import ray
-import xxhash
 from ray import serve
 
 from benchmarks.step.fake_tools import FakeBoxes, FakeDepth, FakeSegmenter
 from benchmarks.step.rollouts import REPLICAS
 from toolshed.runtime.cluster.connection import connect
+from toolshed.values.trusted import pixel_fingerprint
 
 
 class Replica:
@@ -56,7 +56,7 @@ class RayServe:
         self._images = {}
 
     async def run(self, rollout):
-        key = await asyncio.to_thread(lambda: xxhash.xxh3_128_digest(rollout.image.tobytes()))
+        key = await asyncio.to_thread(pixel_fingerprint, rollout.image)
         if key not in self._images:  # each distinct image is stored once
             self._images[key] = (
                 next(self._lanes),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import hmac
 import os
 import pickle
@@ -61,6 +62,7 @@ def host(settings: Settings) -> None:
             threading.Thread(target=_end_with_ray, args=[record, _own_raylet()], daemon=True).start()
         write_token(record.http_token_path, http_token)
         _write_for_trainers(record, toolkit.episode().schemas(), http.url)
+        gc.freeze()  # or each full collection would search the libraries too, and hold up every client
         stop = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
         place = {"host": public_host(listen), "port": gateway.port, "node": socket.gethostname()}

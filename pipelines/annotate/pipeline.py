@@ -98,11 +98,8 @@ class Annotate(Pipeline[Photo]):
     def tuned_tools(self, alone: bool) -> dict[str, Any]:
         """The tool set to start for this run. `alone` says that no other run will use it."""
         tools: dict[str, Any] = self.config["tools"]
-        if self.uses_model:
-            return tools
         is_local = self.config["cluster"]["kind"] == "local"
-        photos = 1 if self.data.example else min(self.count(), self.data.limit or self.count())
-        return tune(tools, is_local=is_local, keep_cache=not alone, photos=photos)
+        return tools if self.uses_model else tune(tools, is_local=is_local, keep_cache=not alone)
 
     def describe(self) -> dict[str, Any]:
         seen = self.agent.describe(self._toolkit) if self.uses_model else {}

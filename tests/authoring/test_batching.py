@@ -23,6 +23,11 @@ class Doubler(BaseTool):
         return number
 
     @tool_method(pure=True)
+    def after_a_change(self, pair):
+        pair[0] += 1
+        return self._double(pair)
+
+    @tool_method(pure=True)
     def stamped(self, number: int):
         stamp = next(self.stamps)
         assert stamp < 10, "The call is replayed without end."
@@ -38,3 +43,9 @@ def test_each_step_of_a_chain_is_batched():
 def test_an_item_that_never_repeats_runs_alone():
     results = invoke_together(Doubler(), [("stamped", {"number": number}) for number in (1, 3)])
     assert [result.value for result in results] == [2, 6]
+
+
+def test_a_call_that_runs_again_gets_the_result_that_it_waited_for():
+    tool = Doubler()
+    results = invoke_together(tool, [("after_a_change", {"pair": [number, None]}) for number in (1, 3)])
+    assert [result.value for result in results] == [4, 8] and tool.batches == [2]

@@ -83,6 +83,29 @@ async def test_it_answers_as_a_local_episode_does(toolkit, remote):
     wait_until(lambda: remote.describe()["open_episodes"] == 0)
 
 
+@pytest.mark.parametrize("way", ["toolkit", "remote"])
+async def test_a_copy_of_an_open_episodes_image_is_told_from_one_that_has_changed(request, way):
+    async def seen(episode):
+        await episode.acall("painter.red", {"image_index": 0})
+        red = await episode.acall("reader.read", {"layer": "$layer"})
+        return red.text, (await episode.acall("painter.size", {"image_index": 0})).text.split()[-1]
+
+    tools, image = request.getfixturevalue(way), photo(7)
+    with_depth = attach_depth(image.copy(), np.ones((150, 200)), Camera.centred(100, 200, 150))
+    episodes = [tools.episode([each]) for each in (image, image.copy(), with_depth)]
+    answers = await asyncio.gather(*map(seen, episodes))
+    image.putpixel((0, 0), (9, 0, 0))
+    episodes.append(tools.episode([image]))
+    assert [*answers, await seen(episodes[-1])] == [
+        ("The value is 7.", "False"),
+        ("The value is 7.", "False"),
+        ("The value is 7.", "True"),
+        ("The value is 9.", "False"),
+    ]
+    for episode in episodes:
+        episode.close()
+
+
 def test_a_request_that_is_sent_again_runs_once(server, tmp_path):
     (fuse := tmp_path / "fuse").write_text("5")
     name, batch = uuid.uuid4().hex, {"number": 0, "calls": [("reader.act", f'{{"fuse": "{fuse}"}}')]}
@@ -164,7 +187,7 @@ async def test_the_limits_are_stated(server, remote, monkeypatch):
         await remote.episode().acall("no.such")
     monkeypatch.setattr(wire, "MAX_DATA", 1000)
     with pytest.raises(InputError, match="too large"):
-        await remote.episode([photo(1)]).acall("no.such")
+        await remote.episode([Image.new("RGB", (41, 43))]).acall("no.such")
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

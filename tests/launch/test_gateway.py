@@ -27,6 +27,7 @@ from toolshed.runtime.discovery import Attachment
 from toolshed.runtime.registry import look_up
 from toolshed.runtime.transport import gateway, gateway_uploads
 from toolshed.runtime.transport.payloads import pack
+from toolshed.runtime.transport.segments import Segment
 
 TOOLS = {"squarer": {"import_path": "tests.launch.fakes:FakeSquarer", "timeout": 300}}
 COUNT = 200_000
@@ -102,16 +103,31 @@ def test_a_large_value_crosses_only_when_it_must_and_only_once(served, traffic):
     assert traffic == ["get", "begin_upload"]
 
 
-def test_what_a_client_drops_is_freed(served, monkeypatch):
-    monkeypatch.setattr(gateway_uploads, "KEPT_S", 0.5)
-    far = get_toolkit("far")
-    results = [far.squarer.squares(COUNT + n) for n in range(1, 4)]
-    assert [far.squarer.total(np.full(COUNT, n)).value["total"] for n in (2, 3)] == [2 * COUNT, 3 * COUNT]
+def test_on_the_servers_machine_inputs_and_results_skip_the_object_store(served):
+    far, count = get_toolkit("far"), COUNT + 17
+    assert far.squarer.square(3).value["square"] == 9
+    wait_for(lambda: all(each.socket for each in session_of(served)._transports.values()), "the local socket")
+    made, ones = far.squarer.squares(count), pack(np.ones(count, int))
+    assert far.squarer.total(ones).value["total"] == count
+    assert [type(ref) for ref in session_of(served)._refs.values()] == [Segment, Segment]
+    assert np.array_equal(made.variables["squares"], np.arange(count) ** 2)
+
+
+def session_of(served):
     [session] = [
         each
         for each in gc.get_objects()
         if type(each) is gateway._Session and each._gateway is served.gateway
     ]
+    return session
+
+
+def test_what_a_client_drops_is_freed(served, monkeypatch):
+    monkeypatch.setattr(gateway_uploads, "KEPT_S", 0.5)
+    far = get_toolkit("far")
+    results = [far.squarer.squares(COUNT + n) for n in range(1, 4)]
+    assert [far.squarer.total(np.full(COUNT, n)).value["total"] for n in (2, 3)] == [2 * COUNT, 3 * COUNT]
+    session = session_of(served)
     assert len(session._refs) >= 3
     del results
     wait_for(lambda: gc.collect() >= 0 and not session._refs, "all results and uploads to be freed", 60)

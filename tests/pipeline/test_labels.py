@@ -11,7 +11,7 @@ from toolshed.pipelines.annotate import rle
 from toolshed.pipelines.annotate.duplicates import merge_duplicates
 from toolshed.pipelines.annotate.inputs import LoadedPhoto
 from toolshed.pipelines.annotate.objects import ImageAnnotations, View, add_box, add_mask, blank_annotation
-from toolshed.pipelines.annotate.tuning import tune
+from toolshed.pipelines.annotate.tuning import KEEP_FREED_MEMORY, tune
 from toolshed.pipelines.annotate.working_copy import WorkingCopy
 from toolshed.records.annotations import object_row
 from toolshed.tools.bounding_box import BoundingBoxTool
@@ -113,13 +113,14 @@ def test_tuning_keeps_what_a_tool_set_says_and_reserves_no_cores_on_a_shared_clu
     own = {"cache_mb": 64, "resources": {"num_cpus": 3}}
     tools = {
         "detector": own,
-        "sam2": {"num_actors": 2},
+        "sam2": {"num_actors": 2, "env_vars": {"MALLOC_MMAP_MAX_": 9}},
         "depth_estimator": {"gpu_memory_gb": 9},
         "bounding_box": None,
     }
     assert tune(tools, is_local=True, keep_cache=False) == {
         "detector": own,
-        "sam2": {"num_actors": 2, "cache_mb": 0, "resources": {"num_cpus": 4}},
+        "sam2": {"num_actors": 2, "cache_mb": 0, "resources": {"num_cpus": 4}}
+        | {"env_vars": KEEP_FREED_MEMORY | {"MALLOC_MMAP_MAX_": 9}},
         "depth_estimator": {"gpu_memory_gb": 9, "cache_mb": 0},
         "bounding_box": {"cache_mb": 0},
     }

@@ -54,7 +54,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T], loop: str = "toolshed") -> T
 
 
 def in_turn(function: Callable[..., T], *args: Any) -> concurrent.futures.Future[T]:
-    """Queue work that mostly holds the GIL for one shared thread. More threads would starve the event loops."""
+    """Queue work that mostly holds the GIL for one shared thread. More would starve the event loops."""
     return _in_turn.submit(function, *args)
 
 
