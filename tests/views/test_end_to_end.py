@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_real_sam2_follows_an_object_forwards_and_backwards():
     _, ious = tracking.track_ious(Sam2VideoTool(tracking.MODEL, erosion_px=0), seed=3, count=3, start=1)
-    assert len(ious) == 2 and np.mean(ious) >= 0.8
+    assert len(ious) == 3 and min(ious) >= 0.8
 
 
 def test_a_script_answers_the_generated_questions_by_writing_cells(tmp_path, monkeypatch):
