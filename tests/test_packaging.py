@@ -12,6 +12,8 @@ import pytest
 import skimage.data
 from PIL import Image
 
+from toolshed.records import RunFolder
+
 ROOT = Path(__file__).parent.parent
 
 pytestmark = pytest.mark.slow
@@ -94,12 +96,14 @@ def test_a_folder_of_plain_photos_is_annotated_in_3d(toolshed, photos, tmp_path)
     assert motorcycle["size_caveats"] == ["estimated_depth", "guessed_focal_length"]
     assert np.dot(garage["up"], [0.008, -0.967, -0.256]) > np.cos(np.radians(5))  # as its measured depth says
     assert cat["box_3d"] and "truncated" in cat["size_caveats"] and close_up["up"] is None
+    assert {call["worker"] for call in next(RunFolder(tmp_path / "out").records())["calls"]} == {"local"}
     assert f"~{motorcycle['box_3d']['distance']:.2f}" in printed and "the focal length is a guess" in printed
 
 
 def test_objects_that_coco_lacks_are_found_by_name(toolshed, photos, tmp_path):
     labels = "pipeline.labels=[cardboard box,red box,lawn mower]"
-    run(toolshed, "annotate", "data.path=photos", "tools=cpu_open", labels, "out=out", cwd=tmp_path)
+    on_ray = "pipeline.in_process=false"
+    run(toolshed, "annotate", "data.path=photos", "tools=cpu_open", labels, on_ray, "out=out", cwd=tmp_path)
     (garage,) = images_in(tmp_path / "out")
     assert {found["label"] for found in garage["objects"]} == {"cardboard box", "red box"}
     for found in garage["objects"]:  # they are on the shelves, behind and above the motorcycle

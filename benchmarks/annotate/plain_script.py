@@ -38,7 +38,7 @@ def annotate(tools: dict[str, Any], copy: WorkingCopy) -> ImageAnnotations:
 
 
 def main(tool_arguments: str, photos: str, out: str) -> None:
-    gc.disable()  # as a worker does while its tool loads
+    gc.disable()  # as the command does while its tools load
     tools = {
         name: get_tool_class(name)(**arguments, no_output_image=True)
         for name, arguments in json.loads(Path(tool_arguments).read_text()).items()

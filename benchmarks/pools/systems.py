@@ -5,7 +5,7 @@ import uuid
 import ray
 
 from toolshed import get_tool_class, start_toolkit
-from toolshed.runtime.config import ALLOCATOR_VARIABLES
+from toolshed._util.host.allocator import KEEP_BUFFERS
 
 
 class Toolshed:
@@ -43,7 +43,7 @@ class Plain:
 def _options(config):
     threads = str(config.get("resources", {}).get("num_cpus", 1))
     variables = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OMP_WAIT_POLICY": "PASSIVE"}
-    return {"num_cpus": 0, "runtime_env": {"env_vars": variables | ALLOCATOR_VARIABLES}}
+    return {"num_cpus": 0, "runtime_env": {"env_vars": variables | KEEP_BUFFERS}}
 
 
 class RouterActor:

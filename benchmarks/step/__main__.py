@@ -8,7 +8,7 @@ import tempfile
 
 from benchmarks.step.rollouts import FULL_HD, Shape
 from benchmarks.step.server import login_host, this_machine
-from toolshed.runtime.config import ALLOCATOR_VARIABLES
+from toolshed._util.host.allocator import KEEP_BUFFERS
 
 MAIN = Shape()
 TARGETS = {"gateway": 1.10, "http": 1.15}
@@ -20,7 +20,7 @@ STEPS = {
 }
 PARTS = (*STEPS, "costs", "nodes")
 #: What Serve's page on performance advises, and what a Toolshed server sets for itself.
-TUNED_SERVE = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_worker_niceness": "0"} | ALLOCATOR_VARIABLES
+TUNED_SERVE = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_worker_niceness": "0"} | KEEP_BUFFERS
 
 
 def report(name, figure, target=None, unit=""):

@@ -7,6 +7,7 @@ max_objects: 50   # in one image, the most confident first
 detector: null    # the tool that finds objects; null is the first of detector, roborefer and vlm
 working_pixels: 4000000  # the tools get a copy of a larger photo, scaled down to this
 
+in_process: null  # whether the tools run in this process, without Ray; null is true for built-in ones on a CPU
 concurrency: 8    # images in flight
 retries: 2        # reruns of an image after a fault
 repeat_side_effects: false  # whether a resume repeats a failed image that may have moved a robot

@@ -16,11 +16,12 @@ from typing import Any
 import psutil
 
 from toolshed._util.files import write_json
+from toolshed._util.host.allocator import KEEP_BUFFERS
 from toolshed.errors import ConfigError, StartError
 from toolshed.records import redact
 from toolshed.runtime.cluster.addresses import token_environment
 from toolshed.runtime.cluster.server_record import ServerRecord
-from toolshed.runtime.config import ALLOCATOR_VARIABLES, SERVER_VERSION
+from toolshed.runtime.config import SERVER_VERSION
 
 from ..config.settings import Settings, check_tools, tool_differences
 from ..running.sweep import RunPart, Sweep
@@ -131,7 +132,7 @@ def _spawn(settings: Settings, record: ServerRecord) -> dict[str, Any]:
         process = psutil.Popen(
             [sys.executable, "-P", "-u", "-m", "toolshed.launch.running.server"],
             # At Ray's usual low priority, workers would stand idle while the server takes in a step's images.
-            env=ALLOCATOR_VARIABLES | {"RAY_worker_niceness": "0"} | os.environ,
+            env=KEEP_BUFFERS | {"RAY_worker_niceness": "0"} | os.environ,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -20,6 +20,7 @@ from toolshed.runtime.cluster.server_record import ServerRecord
 
 from ..config.settings import Settings, as_config, check_tools, pipeline_class, tool_differences
 from .gpus import split_cards
+from .in_process import tools_in_process
 from .sweep import RunPart, RunResult
 
 
@@ -28,7 +29,8 @@ class Pipeline(Protocol):
 
     It may also have `extra_gpus() -> int` and `use_gpus(cards)`, and `tuned_tools(alone)`: its `tools` with
     settings that suit its work and change no result, for a toolkit that the run starts itself. `alone` says
-    that no other task will use that toolkit. One that has stages offers
+    that no other task will use that toolkit. `runs_tools_in_process() -> bool` asks for a `LocalToolkit` in
+    the place of pools. One that has stages offers
     `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
     `describe_plan() -> str` adds to what a dry run prints. For the preflight, `checks()` gives the parts of
     `check` by their subjects, and `needs()` the models and trainers that it will use.
@@ -97,12 +99,13 @@ def run_tasks(tasks: Sequence[RunPart]) -> list[RunResult]:
     """Run tasks in turn. Those with the same tools share one warm toolkit, and one failure stops no other."""
     groups: dict[str, list[int]] = {}
     for number, task in enumerate(tasks):
-        groups.setdefault(repr((task.settings["tools"], task.settings["cluster"])), []).append(number)
+        hosting = task.settings["tools"], task.settings["cluster"], _is_in_process(task.settings)
+        groups.setdefault(repr(hosting), []).append(number)
     outcomes: dict[int, RunResult] = {}
     with _cards_kept_from_ray(max(extra_gpus(task.settings) for task in tasks)) as cards:
         for numbers in groups.values():
             try:
-                with open_toolkit(_tuned(tasks[numbers[0]].settings, alone=len(numbers) == 1)) as toolkit:
+                with _toolkit_for(tasks[numbers[0]].settings, alone=len(numbers) == 1) as toolkit:
                     for number in numbers:
                         if len(tasks) > 1:
                             print(
@@ -116,9 +119,17 @@ def run_tasks(tasks: Sequence[RunPart]) -> list[RunResult]:
     return [outcomes[number] for number in range(len(tasks))]
 
 
-def _tuned(settings: Settings, alone: bool) -> Settings:
+def _is_in_process(settings: Settings) -> bool:
+    if settings["cluster"].get("server") or settings["cluster"].get("router_name"):
+        return False
+    return bool(getattr(build_pipeline(settings), "runs_tools_in_process", bool)())
+
+
+def _toolkit_for(settings: Settings, alone: bool) -> contextlib.AbstractContextManager[Any]:
+    if _is_in_process(settings):
+        return tools_in_process(settings["tools"])
     tune = getattr(build_pipeline(settings), "tuned_tools", None)
-    return settings | {"tools": tune(alone)} if tune else settings
+    return open_toolkit(settings | {"tools": tune(alone)} if tune else settings)
 
 
 @contextlib.contextmanager

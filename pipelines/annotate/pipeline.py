@@ -26,7 +26,7 @@ from . import example, exports, findings
 from .chain import Chain, choose_detector
 from .inputs import Inputs, LoadedPhoto, Photo, find_inputs
 from .settings import DataSettings, PipelineSettings
-from .tuning import tune
+from .tuning import fits_in_process, tune
 from .working_copy import WorkingCopy
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 class Annotate(Pipeline[Photo]):
-    operational = ("data.limit", "data.ids", "data.max_pixels")
+    operational = ("data.limit", "data.ids", "data.max_pixels", "pipeline.in_process")
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
@@ -89,11 +89,25 @@ class Annotate(Pipeline[Photo]):
         cluster, tools = self.config.get("cluster") or {}, self.config.get("tools") or {}
         is_attached = cluster.get("server") or cluster.get("router_name")
         has_own_tools = any(isinstance(tool, dict) and tool.get("import_path") for tool in tools.values())
+        if self.options.in_process and (is_attached or self.uses_model):
+            raise ConfigError(
+                "pipeline.in_process=true is for the fixed chain with tools that the run starts itself. "
+                "Leave it out with a policy, cluster.server or cluster.router_name."
+            )
         if self.uses_model:
             self.agent.check()
         elif not (is_attached or has_own_tools):
             choose_detector(self.options, [name for name, tool in tools.items() if tool is not None])
         super().check()
+
+    def runs_tools_in_process(self) -> bool:
+        """Models on a CPU share its cores wherever they run, so Ray would only add to their time."""
+        if self.options.in_process is not None:
+            return self.options.in_process
+        is_plain = type(self) is Annotate and not self.uses_model  # a subclass may use what only pools offer
+        return (
+            is_plain and self.config["cluster"]["kind"] == "local" and fits_in_process(self.config["tools"])
+        )
 
     def tuned_tools(self, alone: bool) -> dict[str, Any]:
         """The tool set to start for this run. `alone` says that no other run will use it."""

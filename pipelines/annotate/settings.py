@@ -20,6 +20,7 @@ class PipelineSettings(_Settings):
     max_objects: int = Field(default=50, ge=1)
     working_pixels: int = Field(default=4_000_000, ge=10_000)
     detector: str | None = None
+    in_process: bool | None = None
     concurrency: int = 8
     retries: int = 2
     repeat_side_effects: bool = False

@@ -6,9 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from toolshed._util.host.allocator import KEEP_TENSORS
+
 _MODELS = ("detector", "sam2", "depth_estimator", "roborefer", "vlm")
-#: Has glibc keep freed tensors' memory for the next photo, which saves a twelfth of a model's time on a CPU.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_BUILT_IN = {"detector", "sam2", "depth_estimator", "bounding_box"}
+_NO_REAL_LIMIT_S = 600  # the time-out of the tool sets for a CPU
 
 
 def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool) -> dict[str, Any]:
@@ -31,5 +33,19 @@ def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool) -> dict[
         is_placed = tool.get("gpu_memory_gb") or resources.get("num_gpus") or resources.get("num_cpus")
         if is_local and name in _MODELS and not is_placed:
             tool["resources"] = {**resources, "num_cpus": max(1, cores // (tool.get("num_actors") or 1))}
-            tool["env_vars"] = KEEP_FREED_MEMORY | (tool.get("env_vars") or {})
+            tool["env_vars"] = KEEP_TENSORS | (tool.get("env_vars") or {})
     return tuned
+
+
+def fits_in_process(tools: Mapping[str, Any]) -> bool:
+    """Whether these are built-in tools on the CPU, with no setting that only a pool could honour."""
+    settings = [
+        {key: value for key, value in (tool or {}).items() if value is not None} for tool in tools.values()
+    ]
+    return tools.keys() <= _BUILT_IN and all(
+        tool.keys() <= {"args", "timeout", "max_batch_size"}
+        and tool.get("timeout", 0) >= _NO_REAL_LIMIT_S
+        and tool.get("max_batch_size", 1) == 1
+        and tool.get("args", {}).get("device") in (None, "auto", "cpu")
+        for tool in settings
+    )

@@ -1,6 +1,7 @@
 """The commands as users run them, each on a cluster of its own."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -58,12 +59,12 @@ def toolshed(tmp_path):
 
 
 def test_kill_9_and_ctrl_c_then_the_same_command_record_each_image_once(toolshed, tmp_path):
-    names = [f"{shade:03}.png" for shade in range(30)]
+    names = [f"{shade:03}.png" for shade in range(48)]
     for folder in ("photos", "conf/tools"):
         (tmp_path / folder).mkdir(parents=True)
     for shade, name in enumerate(names):
         scene(shade).save(tmp_path / "photos" / name)
-    tools = TOOLS | {"detector": TOOLS["detector"] | {"args": {"delay": 0.4}}}
+    tools = TOOLS | {"detector": TOOLS["detector"] | {"args": {"delay": "0.4"}}}
     (tmp_path / "conf/tools/fake.yaml").write_text(yaml.safe_dump(tools))
     command = ("annotate", "--config-dir", "conf", "tools=fake", "data.path=photos", "out=run")
     run = RunFolder(tmp_path / "run")
@@ -75,9 +76,9 @@ def test_kill_9_and_ctrl_c_then_the_same_command_record_each_image_once(toolshed
         return len(records()) >= len(kept) + 4
 
     kept = []
-    for stop in (signal.SIGKILL, signal.SIGINT):
-        process = toolshed(*command, until=has_advanced)
-        assert any(one.name() == "raylet" for one in toolshed.left())
+    for stop, in_process in itertools.product((signal.SIGKILL, signal.SIGINT), (False, True)):
+        process = toolshed(*command, f"pipeline.in_process={in_process}", until=has_advanced)
+        assert any(one.name() == "raylet" for one in toolshed.left()) != in_process
         process.send_signal(stop)
         assert process.wait(120) in (-stop, 128 + stop), (tmp_path / "log").read_text()
         wait_until(lambda: not toolshed.left(), 60)

@@ -5,13 +5,15 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_masks
 
+from toolshed import load_tool_configs
+from toolshed._util.host.allocator import KEEP_TENSORS
 from toolshed.geometry import Camera
 from toolshed.images import attach_camera
 from toolshed.pipelines.annotate import rle
 from toolshed.pipelines.annotate.duplicates import merge_duplicates
 from toolshed.pipelines.annotate.inputs import LoadedPhoto
 from toolshed.pipelines.annotate.objects import ImageAnnotations, View, add_box, add_mask, blank_annotation
-from toolshed.pipelines.annotate.tuning import KEEP_FREED_MEMORY, tune
+from toolshed.pipelines.annotate.tuning import tune
 from toolshed.pipelines.annotate.working_copy import WorkingCopy
 from toolshed.records.annotations import object_row
 from toolshed.tools.bounding_box import BoundingBoxTool
@@ -120,8 +122,34 @@ def test_tuning_keeps_what_a_tool_set_says_and_reserves_no_cores_on_a_shared_clu
     assert tune(tools, is_local=True, keep_cache=False) == {
         "detector": own,
         "sam2": {"num_actors": 2, "cache_mb": 0, "resources": {"num_cpus": 4}}
-        | {"env_vars": KEEP_FREED_MEMORY | {"MALLOC_MMAP_MAX_": 9}},
+        | {"env_vars": KEEP_TENSORS | {"MALLOC_MMAP_MAX_": 9}},
         "depth_estimator": {"gpu_memory_gb": 9, "cache_mb": 0},
         "bounding_box": {"cache_mb": 0},
     }
     assert tune(tools, is_local=False, keep_cache=True) == tools | {"bounding_box": {}}
+
+
+@pytest.mark.parametrize("name", ["demo", "cpu", "cpu_zoe", "cpu_open"])
+def test_the_tool_sets_for_a_cpu_need_no_pools(name):
+    assert fits_in_process(load_tool_configs(name))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"num_actors": 2},
+        {"timeout": 60},
+        {"max_batch_size": 4},
+        {"cache_dir": "cache"},
+        {"import_path": "mine:Segmenter"},
+        {"python": "/opt/env/bin/python"},
+        {"env_vars": {"OMP_NUM_THREADS": 1}},
+        {"resources": {"num_gpus": 1}},
+        {"args": {"device": "cuda"}},
+    ],
+    ids=str,
+)
+def test_a_setting_that_only_a_pool_honours_gets_a_pool(setting):
+    tools = load_tool_configs("cpu")
+    assert not fits_in_process(tools | {"sam2": tools["sam2"] | setting})
+    assert not fits_in_process(tools | {"vlm": tools["sam2"]})

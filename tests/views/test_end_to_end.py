@@ -1,6 +1,5 @@
 """Small versions of `benchmarks/views`, with real weights, the real sandbox and a real cluster."""
 
-import numpy as np
 import pytest
 
 from benchmarks.views import cells, tracking

@@ -19,9 +19,6 @@ NAMESPACE = "toolshed"
 PROTOCOL = 4
 #: What a named server and its clients must agree on.
 SERVER_VERSION = f"{__version__} (protocol {PROTOCOL})"
-#: For workers and servers. With them glibc uses a freed image's memory again, and does not fetch fresh
-#: pages for each call. They are the highest values to which it would adjust itself.
-ALLOCATOR_VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 
 class _Settings(pydantic.BaseModel):

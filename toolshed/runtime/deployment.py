@@ -17,12 +17,13 @@ import ray
 from ray import cloudpickle
 from ray.util.placement_group import PlacementGroup
 
+from toolshed._util.host.allocator import KEEP_BUFFERS
 from toolshed.errors import StartError
 from toolshed.runtime.cluster import addresses, ray_internals
 from toolshed.runtime.cluster import connection as cluster
 from toolshed.runtime.cluster.head import POOL_SUFFIX
 from toolshed.runtime.cluster.placement import Placement
-from toolshed.runtime.config import ALLOCATOR_VARIABLES, PROTOCOL, ToolConfig
+from toolshed.runtime.config import PROTOCOL, ToolConfig
 from toolshed.runtime.pool.pool import Pool
 from toolshed.runtime.pool.revision import PoolPlan
 from toolshed.runtime.pool.worker import ToolSource
@@ -210,5 +211,5 @@ def _failure(name: str, config: ToolConfig, cause: str) -> str:
 
 
 def _with_variables(environment: dict[str, Any], variables: dict[str, str], threads: int) -> dict[str, Any]:
-    defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | ALLOCATOR_VARIABLES | variables
+    defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | KEEP_BUFFERS | variables
     return environment | {"env_vars": defaults | environment.get("env_vars", {})}

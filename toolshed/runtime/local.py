@@ -1,4 +1,4 @@
-"""A toolkit whose tools run in this process, without Ray: for unit tests, debuggers and `toolshed replay`."""
+"""A toolkit whose tools run in this process, without Ray: for tests, debuggers, `replay` and `annotate`."""
 
 from __future__ import annotations
 
@@ -38,13 +38,17 @@ class _Host:
     """One tool with a thread of its own, as in a worker: its calls run there one at a time."""
 
     def __init__(
-        self, build: Callable[[], BaseTool], import_path: str | None, args: Mapping[str, Any]
+        self, build: Callable[[], BaseTool], import_path: str | None, args: Mapping[str, Any], load_here: bool
     ) -> None:
         self.thread = ThreadPoolExecutor(1, "toolshed-tool")
-        self.tool = self.thread.submit(build).result()
+        self.tool = build() if load_here else self.thread.submit(build).result()
         self.spec, self.sessions = describe(self.tool), SessionStore(self.tool)
         self.import_path = import_path or f"{type(self.tool).__module__}:{type(self.tool).__qualname__}"
-        self.args = dict(args)
+        self.args = dict(args)  # as the tool set gives them
+
+    def fingerprints(self) -> dict[str, str]:
+        kind = type(self.tool)
+        return tool_fingerprints(kind, checked_args(kind, self.args, "args") if self.args else {})
 
 
 @dataclasses.dataclass
@@ -65,6 +69,8 @@ class LocalToolkit:
     Args:
         tools: Instances of tools, or a tool set as `start_toolkit` takes it. Of a tool set's keys, only
             `import_path` and `args` apply.
+        load_here: Build a tool set's tools on the caller's thread, where Ctrl-C stops a download. By default
+            each is built on the thread that runs its calls, as a tool needs that opens an OpenGL context.
 
     Example:
         with LocalToolkit([Ruler()]) as toolkit, toolkit.episode([photo]) as episode:
@@ -74,7 +80,7 @@ class LocalToolkit:
     #: Tells an episode that images need not go into Ray's object store.
     in_process = True
 
-    def __init__(self, tools: Mapping[str, Any] | Iterable[BaseTool]) -> None:
+    def __init__(self, tools: Mapping[str, Any] | Iterable[BaseTool], *, load_here: bool = False) -> None:
         self._hosts: dict[str, _Host] = {}
         self._links: dict[str, _Link] = {}
         self._link: _Link | None = None
@@ -82,14 +88,15 @@ class LocalToolkit:
             for key, config in parse_tool_configs(tools).items():
                 kind = get_tool_class(key, import_path=config.import_path)
                 args = checked_args(kind, config.args, f"tools.{key}.args")
-                self._add(key, _Host(functools.partial(kind, **args), config.import_path, args))
+                build = functools.partial(kind, **args)
+                self._add(key, _Host(build, config.import_path, config.args, load_here))
             return
         for tool in [tools] if isinstance(tools, BaseTool | str | type) else tools:
             if not isinstance(tool, BaseTool):
                 raise ConfigError(
                     f"LocalToolkit takes instances, as in [MyTool()], or a tool set; got {tool!r}."
                 )
-            self._add(tool.get_name(), _Host(lambda: tool, None, {}))  # noqa: B023 - it is called at once
+            self._add(tool.get_name(), _Host(lambda: tool, None, {}, True))  # noqa: B023 - called at once
 
     def __enter__(self) -> Self:
         return self
@@ -126,7 +133,7 @@ class LocalToolkit:
         """As `ToolkitClient.versions`, so that a pipeline can run on this toolkit."""
         return {
             key: {"import_path": host.import_path, "version": str(host.tool.version), "args": host.args}
-            | {"fingerprints": tool_fingerprints(type(host.tool), host.args)}
+            | {"fingerprints": host.fingerprints()}
             for key, host in self._hosts.items()
         }
 

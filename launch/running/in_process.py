@@ -1,0 +1,32 @@
+"""A run's tools in its own process, each on a thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from submitit.core.utils import environment_variables
+
+import toolshed
+from toolshed._util.host.allocator import keeping_tensors
+from toolshed.runtime.config import parse_tool_configs
+
+
+@contextlib.contextmanager
+def tools_in_process(tools: Mapping[str, Any]) -> Iterator[Any]:
+    """A `LocalToolkit`, in the surroundings that the tools would have as workers."""
+    # PyTorch reads these when it is imported. Threads that spin would take the other tools' cores.
+    variables = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
+    if not any(tool.resources.num_gpus or tool.gpu_memory_gb for tool in parse_tool_configs(tools).values()):
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    with environment_variables(**variables), keeping_tensors():
+        gc.disable()  # as a worker does while its tool loads
+        try:
+            toolkit = toolshed.LocalToolkit(tools, load_here=True)
+        finally:
+            gc.enable()
+        with toolkit:
+            yield toolkit

@@ -1,0 +1,33 @@
+"""Settings of glibc's allocator. By default it returns a freed buffer's pages, and fetches them again."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
+
+#: For workers and servers, so that one call's images use the memory of the last one's. These are the highest
+#: values to which glibc would adjust itself.
+KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
+#: For models on a CPU, whose tensors are larger still. It saves a twelfth of their time.
+KEEP_TENSORS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+
+_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3, "MALLOC_MMAP_MAX_": -4}  # malloc.h
+_USUAL = KEEP_BUFFERS | {"MALLOC_MMAP_MAX_": "65536"}
+
+
+@contextlib.contextmanager
+def keeping_tensors() -> Iterator[None]:
+    """`KEEP_TENSORS` for this process, which has read its environment already."""
+    _set(KEEP_TENSORS)
+    try:
+        yield
+    finally:
+        _set(_USUAL)
+
+
+def _set(variables: dict[str, str]) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        for name, value in variables.items():
+            ctypes.CDLL(None).mallopt(_OPTIONS[name], int(value))
