@@ -20,7 +20,6 @@ from toolshed.runtime.cluster.server_record import ServerRecord
 
 from ..config.settings import Settings, as_config, check_tools, pipeline_class, tool_differences
 from .gpus import split_cards
-from .in_process import tools_in_process
 from .sweep import RunPart, RunResult
 
 
@@ -127,6 +126,8 @@ def _is_in_process(settings: Settings) -> bool:
 
 def _toolkit_for(settings: Settings, alone: bool) -> contextlib.AbstractContextManager[Any]:
     if _is_in_process(settings):
+        from .in_process import tools_in_process
+
         return tools_in_process(settings["tools"])
     tune = getattr(build_pipeline(settings), "tuned_tools", None)
     return open_toolkit(settings | {"tools": tune(alone)} if tune else settings)

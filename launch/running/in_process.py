@@ -10,13 +10,17 @@ from typing import Any
 
 from submitit.core.utils import environment_variables
 
-import toolshed
 from toolshed._util.host.allocator import keeping_tensors
 from toolshed.runtime.config import parse_tool_configs
+from toolshed.runtime.local import LocalToolkit
+
+
+class _RunToolkit(LocalToolkit):
+    _load_here = True  # so that Ctrl-C stops a model's download
 
 
 @contextlib.contextmanager
-def tools_in_process(tools: Mapping[str, Any]) -> Iterator[Any]:
+def tools_in_process(tools: Mapping[str, Any]) -> Iterator[LocalToolkit]:
     """A `LocalToolkit`, in the surroundings that the tools would have as workers."""
     # PyTorch reads these when it is imported. Threads that spin would take the other tools' cores.
     variables = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
@@ -25,7 +29,7 @@ def tools_in_process(tools: Mapping[str, Any]) -> Iterator[Any]:
     with environment_variables(**variables), keeping_tensors():
         gc.disable()  # as a worker does while its tool loads
         try:
-            toolkit = toolshed.LocalToolkit(tools, load_here=True)
+            toolkit = _RunToolkit(tools)
         finally:
             gc.enable()
         with toolkit:

@@ -13,7 +13,7 @@ from toolshed.pipelines.annotate import rle
 from toolshed.pipelines.annotate.duplicates import merge_duplicates
 from toolshed.pipelines.annotate.inputs import LoadedPhoto
 from toolshed.pipelines.annotate.objects import ImageAnnotations, View, add_box, add_mask, blank_annotation
-from toolshed.pipelines.annotate.tuning import tune
+from toolshed.pipelines.annotate.tuning import fits_in_process, tune
 from toolshed.pipelines.annotate.working_copy import WorkingCopy
 from toolshed.records.annotations import object_row
 from toolshed.tools.bounding_box import BoundingBoxTool

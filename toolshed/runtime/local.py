@@ -69,8 +69,6 @@ class LocalToolkit:
     Args:
         tools: Instances of tools, or a tool set as `start_toolkit` takes it. Of a tool set's keys, only
             `import_path` and `args` apply.
-        load_here: Build a tool set's tools on the caller's thread, where Ctrl-C stops a download. By default
-            each is built on the thread that runs its calls, as a tool needs that opens an OpenGL context.
 
     Example:
         with LocalToolkit([Ruler()]) as toolkit, toolkit.episode([photo]) as episode:
@@ -79,8 +77,10 @@ class LocalToolkit:
 
     #: Tells an episode that images need not go into Ray's object store.
     in_process = True
+    #: Whether a tool is built on the caller's thread. One that opens an OpenGL context needs its own.
+    _load_here = False
 
-    def __init__(self, tools: Mapping[str, Any] | Iterable[BaseTool], *, load_here: bool = False) -> None:
+    def __init__(self, tools: Mapping[str, Any] | Iterable[BaseTool]) -> None:
         self._hosts: dict[str, _Host] = {}
         self._links: dict[str, _Link] = {}
         self._link: _Link | None = None
@@ -89,7 +89,7 @@ class LocalToolkit:
                 kind = get_tool_class(key, import_path=config.import_path)
                 args = checked_args(kind, config.args, f"tools.{key}.args")
                 build = functools.partial(kind, **args)
-                self._add(key, _Host(build, config.import_path, config.args, load_here))
+                self._add(key, _Host(build, config.import_path, config.args, self._load_here))
             return
         for tool in [tools] if isinstance(tools, BaseTool | str | type) else tools:
             if not isinstance(tool, BaseTool):
