@@ -25,8 +25,9 @@ from . import memory
 from .photos import write_photos
 
 TOOL_SET = "cpu_zoe"
-SHARED_LIMIT = 10**9
+LIMIT_BYTES = 10**9
 NOISE = 1.05  # two runs' peaks differ by a few percent, with the photos that happen to be in flight
+_PLACES = {True: "in one process", False: "in pools"}
 _TOOLSHED = (sys.executable, "-m", "toolshed.launch")
 
 
@@ -81,26 +82,26 @@ def speed(folder: Path, count: int) -> bool:
     )
 
 
-def large_photo(folder: Path) -> bool:
+def large_photo(folder: Path, in_process: bool) -> bool:
     photos = write_photos(folder / "large", 1, (6000, 4000))
-    print("One photo of 24 megapixels, with fake models", flush=True)
-    worst = max(peaks(f"{objects} objects", photos, objects).shared for objects in (25, 100))
-    return verdict(
-        f"{worst / 1e6:,.0f} MB shared and spilled; the target is under 1,000", worst < SHARED_LIMIT
-    )
+    print(f"One photo of 24 megapixels, with fake models {_PLACES[in_process]}", flush=True)
+    found = [peaks(f"{objects} objects", photos, objects, in_process) for objects in (25, 100)]
+    # In one process nothing is shared, so there the limit is on all of its memory.
+    worst = max(each.total if in_process else each.shared for each in found)
+    return verdict(f"{worst / 1e6:,.0f} MB; the target is under 1,000", worst < LIMIT_BYTES)
 
 
-def many_photos(folder: Path, count: int) -> bool:
-    print("Photos of 800x600 with 2 objects each, with fake models", flush=True)
+def many_photos(folder: Path, count: int, in_process: bool) -> bool:
+    print(f"Photos of 800x600 with 2 objects each, with fake models {_PLACES[in_process]}", flush=True)
     few, many = (
-        peaks(f"{number} photos", write_photos(folder / f"{number}", number, (800, 600)), 2).total
+        peaks(f"{number} photos", write_photos(folder / f"{number}", number, (800, 600)), 2, in_process).total
         for number in (count, 10 * count)
     )
     return verdict(f"{many / few:.2f} × the memory; the target is 1, with 5% for noise", many <= NOISE * few)
 
 
-def peaks(name: str, photos: Path, objects: int) -> memory.Peaks:
-    found = memory.measure(photos, objects)
+def peaks(name: str, photos: Path, objects: int, in_process: bool) -> memory.Peaks:
+    found = memory.measure(photos, objects, in_process)
     print(
         f"  {name:<14}{found.shared / 1e6:>7,.0f} MB shared and spilled{found.total / 1e6:>8,.0f} MB in all"
     )
@@ -119,11 +120,11 @@ def main() -> int:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         parts = {
-            "speed": lambda: speed(Path(name), args.photos),
-            "large": lambda: large_photo(Path(name)),
-            "many": lambda: many_photos(Path(name), args.photos),
+            "speed": lambda: [speed(Path(name), args.photos)],
+            "large": lambda: [large_photo(Path(name, str(way)), way) for way in _PLACES],
+            "many": lambda: [many_photos(Path(name, str(way)), args.photos, way) for way in _PLACES],
         }
-        results = [part() for key, part in parts.items() if args.only in (None, key)]
+        results = [met for key, part in parts.items() if args.only in (None, key) for met in part()]
     return int(not all(results))
 
 

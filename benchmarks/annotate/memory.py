@@ -29,7 +29,7 @@ class Peaks:
     total: int = 0  # that, and every process's own memory
 
 
-def measure(photos: Path, objects: int) -> Peaks:
+def measure(photos: Path, objects: int, in_process: bool) -> Peaks:
     """Annotate a folder with fake models that find `objects` in each photo."""
     peaks = Peaks()
     with tempfile.TemporaryDirectory(prefix="tb", dir="/tmp") as name:  # Ray needs a short path
@@ -46,6 +46,7 @@ def measure(photos: Path, objects: int) -> Peaks:
             "tools=fake",
         ]
         command += [f"data.path={photos}", f"out={folder / 'out'}", f"pipeline.max_objects={objects}"]
+        command.append(f"pipeline.in_process={in_process}")
         with (folder / "log").open("w") as log:
             run = subprocess.Popen(command, env=os.environ | {"TMPDIR": name}, stdout=log, stderr=log)
         root = psutil.Process(run.pid)
@@ -59,7 +60,7 @@ def measure(photos: Path, objects: int) -> Peaks:
         if run.returncode:
             raise RuntimeError((folder / "log").read_text())
         measured = json.loads((folder / "out/summary.json").read_text())["headline"]["objects_3d"]
-        if measured != objects * len(os.listdir(photos)) or not peaks.shared:
+        if measured != objects * len(os.listdir(photos)) or not (in_process or peaks.shared):
             raise RuntimeError(f"{measured} objects were measured, in {peaks.shared} bytes of shared memory.")
     return peaks
 

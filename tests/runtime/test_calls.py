@@ -137,7 +137,7 @@ def test_an_episode_frees_its_objects_without_the_garbage_collector(toolkit):
         with toolkit.episode([Image.new("RGB", (400, 400), "blue")]) as episode:
             episode.call("fake.crop", {"image_index": 0})
             episode.call("fake.scan")
-            handles = episode.variables.handle("scan"), episode._images._packed[0]
+            handles = episode.variables.handle("scan"), episode._images._packed[0].result()
             watched = [weakref.ref(handle.buffers[0]) for handle in handles]
             del handles
         wait_until(lambda: not any(stored() for stored in watched), 20)
