@@ -40,6 +40,7 @@ def host(settings: Settings) -> None:
     from toolshed.runtime.cluster.connection import connect
     from toolshed.runtime.registry import look_up
     from toolshed.runtime.transport.gateway import GatewayServer
+    from toolshed.runtime.transport.segments import write_for_many_clients
     from toolshed.serving.http_protocol import IMAGE_GB
     from toolshed.serving.http_server import EpisodeServer, public_host
 
@@ -51,6 +52,7 @@ def host(settings: Settings) -> None:
     # HTTP shows its token to the network, so it must not be the one that opens Ray and the gateway.
     http_token = hmac.new(record.token(), b"http", "sha256").hexdigest()
     limits = settings["episode_minutes"] * 60, settings.get("image_gb") or IMAGE_GB
+    write_for_many_clients()
     with (
         open_toolkit(settings, name) as toolkit,
         contextlib.closing(GatewayServer(*look_up(name, NAMESPACE), record.token(), listen)) as gateway,

@@ -34,7 +34,6 @@ _LOOP = "toolshed-gateway"
 RECEIVING_BYTES = 512 * 2**20
 #: An upload that stops for this long loses its place, and its client begins it again.
 STALLED_S = 20.0
-_MOST_SEGMENTS = 128  # more than other processes may write, since this one writes for all its clients
 
 
 class GatewayServer:
@@ -111,7 +110,7 @@ class _Upload:
                         piece = await self.pieces.get()
                     buffer[filled : filled + len(piece)] = piece
                     filled += len(piece)
-                self.ref = await asyncio.to_thread(segments.share_or_put, buffer, _MOST_SEGMENTS)
+                self.ref = await asyncio.to_thread(segments.share_or_put, buffer)
 
 
 class _Session(protocol.GatewayChannel):

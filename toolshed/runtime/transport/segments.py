@@ -103,10 +103,10 @@ class _Writer:
         self._sweeping = False
         self._second_thread = ThreadPoolExecutor(1, "toolshed-copy")
 
-    def share(self, buffer: Buffer, most_blocks: int) -> Segment | None:
+    def share(self, buffer: Buffer) -> Segment | None:
         id = os.urandom(16).hex()
         with self._lock:
-            block = self._block_for(len(buffer), most_blocks)
+            block = self._block_for(len(buffer))
             if block is None:
                 return None
             block.used_at = time.monotonic()
@@ -127,11 +127,11 @@ class _Writer:
         np.copyto(target[half:], source[half:])
         other.result()
 
-    def _block_for(self, size: int, most_blocks: int) -> _Block | None:
+    def _block_for(self, size: int) -> _Block | None:
         for block in self._blocks:
             if size <= block.size <= 2 * size and block.is_free():
                 return block
-        if len(self._blocks) >= most_blocks or size + sum(block.size for block in self._blocks) > MOST_BYTES:
+        if len(self._blocks) >= MOST_BLOCKS or size + sum(block.size for block in self._blocks) > MOST_BYTES:
             return None
         self._blocks.append(_Block(size))
         if not self._sweeping:
@@ -151,17 +151,23 @@ _writer = _Writer()
 os.register_at_fork(after_in_child=lambda: globals().update(_writer=_Writer()))
 
 
-def share(buffer: Buffer, most_blocks: int | None = None) -> Segment | None:
+def write_for_many_clients() -> None:
+    """Make room for a training step's images, since a server writes those of all its clients."""
+    global MOST_BYTES, MOST_BLOCKS
+    MOST_BYTES, MOST_BLOCKS = 512 * 2**20, 192
+
+
+def share(buffer: Buffer) -> Segment | None:
     """A copy of a buffer in shared memory, or None if Ray's store should have it."""
     if len(buffer) >= LEAST_BYTES:
         with contextlib.suppress(OSError):  # out of descriptors or memory
-            return _writer.share(buffer, most_blocks or MOST_BLOCKS)
+            return _writer.share(buffer)
     return None
 
 
-def share_or_put(buffer: Buffer, most_blocks: int | None = None) -> Any:
+def share_or_put(buffer: Buffer) -> Any:
     """A reference to a copy of a client's buffer: a segment, if a pool on this machine could read one."""
-    return (share(buffer, most_blocks) if has_readers.is_set() else None) or put(buffer)
+    return (share(buffer) if has_readers.is_set() else None) or put(buffer)
 
 
 def are_all_segments(refs: Iterable[Any]) -> bool:
