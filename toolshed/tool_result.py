@@ -28,6 +28,8 @@ class CallInfo:
     node: str = ""
     #: Of the exception that the tool raised, if it did. It is for people: a model is never shown it.
     traceback: str = ""
+    #: The part of `run_s` that made results which the worker keeps, such as an image's encoding.
+    kept_s: float = 0.0
 
 
 class ToolResult:

@@ -26,7 +26,10 @@ TUNED_SERVE = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_worker_niceness": "0"
 def report(name, figure, target=None, unit=""):
     met = target is None or figure <= target
     verdict = "    " if target is None else "met " if met else "MISS"
-    print(f"{verdict} {name}: {figure:.2f}{unit}" + (f", target {target:g}" if target else ""), flush=True)
+    print(
+        f"{verdict} {name}: {figure:.{2 if unit else 3}f}{unit}" + (f", target {target:g}" if target else ""),
+        flush=True,
+    )
     return met
 
 
@@ -79,8 +82,8 @@ def run(parts):
                     yield from steps(host, system, shapes, found)
                 if "main" in parts:
                     yield prediction(host, found["gateway", MAIN] * MAIN.limit_s)
-        once_each = [shape for shape in dict.fromkeys(shapes) if shape not in STEPS["long"]]
-        yield from steps(host, "serve", once_each, found, **TUNED_SERVE)
+        shorter = [shape for shape in shapes if shape not in STEPS["long"]]
+        yield from steps(host, "serve", shorter, found, **TUNED_SERVE)
     if "nodes" in parts:
         across_nodes()
 

@@ -79,6 +79,8 @@ def call_entry(call: CallRecord) -> Call:
         "worker": call.info.worker,
         "node": call.info.node,
     }
+    if call.info.kept_s:
+        entry["kept_s"] = round(call.info.kept_s, 6)
     if traceback := getattr(call.info, "traceback", ""):
         entry["traceback"] = traceback
     return entry

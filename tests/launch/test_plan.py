@@ -61,6 +61,16 @@ def test_it_tells_what_rollouts_share_from_what_each_adds(tmp_path, plan):
     assert found["step_s"] == pytest.approx(16 * 0.4 + 0.01, rel=1e-3)
 
 
+def test_groups_that_each_ran_as_one_batch_still_show_what_they_share(tmp_path, plan):
+    writer = SharedWriter(RunFolder(tmp_path), {"tools": TOOLS}, {"settings": {}})
+    for number in range(18):
+        prompt = number // 3
+        made = call("segmenter.segment", f"sam/{prompt % 3}", 0.46 + prompt * 1e-9, prompt) | {"kept_s": 0.4}
+        writer.append({"id": str(number), "status": "ok", "group": str(prompt), "calls": [made]})
+    found = plan(tmp_path, "--prompts=32", "--rollouts=5", "--gpus=3")
+    assert found["step_s_now"] == pytest.approx(11 * (0.4 + 5 * 0.02), rel=1e-3)
+
+
 def test_a_measured_peak_replaces_the_guess(tmp_path, plan, capsys):
     (write_run(tmp_path) / "summary.json").write_text('{"peak_gpu_memory_gb": {"sam": 4.5}}')
     found = plan(tmp_path, "--prompts=32", "--rollouts=5", "--gpus=1")

@@ -67,6 +67,7 @@ class Call(TypedDict):
     attempts: int
     worker: str
     node: str
+    kept_s: NotRequired[float]  # as in `CallInfo`
     turn: NotRequired[int]
     id: NotRequired[str]  # the model's own id of the call
     traceback: NotRequired[str]  # of the exception that the tool raised; the model saw only `text`

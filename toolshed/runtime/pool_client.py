@@ -170,9 +170,8 @@ class PoolClient:
             if (ticket := self._sent.pop(reply.call_id, None)) is None:
                 continue
             ticket.request.answered_by(reply.revision)
-            info = CallInfo(
-                reply.queue_s, reply.run_s, reply.source, reply.attempts, reply.worker, reply.node
-            )
+            served = reply.queue_s, reply.run_s, reply.source, reply.attempts, reply.worker, reply.node
+            info = CallInfo(*served, kept_s=reply.kept_s)
             if reply.status == "refused":
                 refused.append(ticket)
             elif reply.status == "lost":

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
@@ -24,6 +25,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 #: How many results to hold, or a function of the tool that says so.
 Keep = int | Callable[[Any], int]
+_KEPT_S = "_seconds_in_kept_steps"
 
 
 class _Deferred(BaseException):
@@ -97,10 +99,12 @@ class BatchedStep(Generic[Item, Result]):
         return cast(Result, result)
 
     def run(self, tool: BaseTool, items: dict[str, Item]) -> dict[str, Result]:
+        started = time.perf_counter()
         results = dict(zip(items, self._function(tool, list(items.values())), strict=True))
         tool.stat_counters.update({f"{self._name}_batches": 1, f"{self._name}_items": len(items)})
         if self.keep(tool):
             self._kept(tool).update(results)
+            vars(tool)[_KEPT_S] = kept_seconds(tool) + time.perf_counter() - started
         return results
 
 
@@ -119,6 +123,11 @@ def batched(
             number depends on the model, give a function that takes the tool.
     """
     return lambda function: BatchedStep(function, max_size, keep)
+
+
+def kept_seconds(tool: BaseTool) -> float:
+    """How long a tool has spent so far in the steps whose results it keeps."""
+    return float(vars(tool).get(_KEPT_S, 0.0))
 
 
 def batched_steps(tool_class: type) -> dict[str, BatchedStep[Any, Any]]:

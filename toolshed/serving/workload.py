@@ -64,6 +64,7 @@ class _Batch:
     """The calls that one worker ran together. Each of their records has the time of the whole batch."""
 
     calls: int = 0
+    kept_s: float = 0.0
     prompts: set[Hashable] = field(default_factory=set)
     ended_at: float = math.inf
 
@@ -88,6 +89,7 @@ def read_workload(records: Iterable[Record]) -> Workload:
                 batch = batches[name][call["worker"], call["run_s"]]
                 batch.calls, batch.ended_at = batch.calls + 1, min(batch.ended_at, call["ended_at"])
                 batch.prompts.add(prompt)
+                batch.kept_s = call.get("kept_s", 0.0)
     if not batches:
         raise InputError(
             "No call in this run was computed by a tool. Give a run whose tools had empty caches."
@@ -139,8 +141,9 @@ def _load(
         seen[worker] |= batch.prompts
     (_, call_s), _, rank, _ = np.linalg.lstsq(np.array(rows, float), np.array(times), rcond=None)
     computed, total_s = sum(count for _, count in rows), sum(times)
-    # Where the batches cannot tell the two costs apart, all of the time is put down to the calls.
-    call_s = min(max(0.0, float(call_s)), total_s / computed) if rank == 2 else total_s / computed
+    if rank < 2:  # the batches are all alike, as whole groups are, so only the tool's own timing can tell
+        call_s = (total_s - sum(batch.kept_s for batch in batches.values())) / computed
+    call_s = min(max(0.0, float(call_s)), total_s / computed)
     # A prompt that a warm cache answered whole will cost in a step what the others cost here.
     prompts = len(rollouts) * len(set().union(*seen.values())) / len(calls)
     first_s = (total_s - computed * call_s) / prompts

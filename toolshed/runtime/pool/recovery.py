@@ -20,6 +20,7 @@ class Run(NamedTuple):
     replica: Replica
     started: float
     seconds: float = 0.0
+    kept_s: float = 0.0
 
 
 class _Revision(Protocol):

@@ -181,14 +181,16 @@ class Revision:
         self._in_flight.pop(job.key or "", None)
         result = answer.status, answer.body, answer.blobs
         worker, node = (run.replica.name, run.replica.node) if run else ("", "")
-        started, run_s = (run.started, run.seconds) if run else (time.monotonic(), 0.0)
+        started, run_s, kept_s = (
+            (run.started, run.seconds, run.kept_s) if run else (time.monotonic(), 0.0, 0.0)
+        )
         source: Source = "disk" if answer.from_disk else "computed"
         is_a_call = not (job.call.episode and job.method in (OPEN_SESSION, CLOSE_SESSION))
         for (mailbox, call_id), arrived in job.waiters.items():
             queue_s = max(0.0, started - arrived)
-            reply = Reply(call_id, *result, queue_s, run_s, source, job.attempts, worker, node, self.id)
-            self.reply(mailbox, reply, is_a_call)
-            run_s, source = 0.0, "merged"
+            served = queue_s, run_s, source, job.attempts, worker, node
+            self.reply(mailbox, Reply(call_id, *result, *served, self.id, kept_s), is_a_call)
+            run_s, kept_s, source = 0.0, 0.0, "merged"
 
     def reply(self, mailbox: Mailbox, reply: Reply, counts: bool = True) -> None:
         if counts and reply.status != "lost":
@@ -281,7 +283,7 @@ class Revision:
                 self.replicas.measured(replica, ran.usage)
             if ran.answers[-1].status in CACHEABLE:  # after a failure, the replica is judged first
                 self.dispatch()  # before the replies, so that the worker does not wait for them
-            self._deliver(jobs, ran.answers, Run(replica, started, ran.seconds))
+            self._deliver(jobs, ran.answers, Run(replica, started, ran.seconds, ran.kept_s))
         self.dispatch()
 
     def _deliver(self, jobs: list[Job], answers: list[Answer], run: Run) -> None:

@@ -31,7 +31,7 @@ from toolshed.runtime.transport.refs import BufferLost, fetch
 from toolshed.runtime.transport.to_worker import WorkerEndpoint
 from toolshed.sdk import identity
 from toolshed.sdk.base import BaseTool
-from toolshed.sdk.batching import run_together
+from toolshed.sdk.batching import kept_seconds, run_together
 from toolshed.sdk.invoke import breaks_worker, invoke, is_out_of_memory
 from toolshed.sdk.schema import describe
 from toolshed.sdk.sessions import SessionStore
@@ -131,7 +131,7 @@ class Worker(WorkerEndpoint):
         return identity.differences(self._contents, now) + touched
 
     def run(self, calls: list[Call]) -> RunResponse | Broken:
-        started = time.perf_counter()
+        started, kept_before = time.perf_counter(), kept_seconds(self._tool)
         answers: dict[int, Answer] = {}
         arguments: dict[int, dict[str, Any]] = {}
         fetched: dict[str, memoryview] = {}
@@ -174,7 +174,8 @@ class Worker(WorkerEndpoint):
         except Exception as error:
             return Broken(f"{type(error).__name__}: {error}", is_out_of_memory(error))
         in_order = [answers[index] for index in range(len(calls))]
-        return RunResponse(in_order, time.perf_counter() - started, self.usage())
+        kept_s = kept_seconds(self._tool) - kept_before
+        return RunResponse(in_order, time.perf_counter() - started, self.usage(), kept_s)
 
     def usage(self) -> Usage | None:
         return self._meter.take()

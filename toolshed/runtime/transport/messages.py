@@ -84,6 +84,7 @@ class Reply(NamedTuple):
     worker: str = ""
     node: str = ""
     revision: str = ""
+    kept_s: float = 0.0
 
 
 class ExchangeRequest(NamedTuple):
@@ -126,6 +127,7 @@ class RunResponse(NamedTuple):
     answers: list[Answer]
     seconds: float
     usage: Usage | None = None  # if there is a new one
+    kept_s: float = 0.0  # as in `CallInfo`
 
 
 @dataclass(frozen=True)
