@@ -78,6 +78,8 @@ async def test_waiting_calls_share_a_batch_and_a_bad_item_fails_alone(start_tool
     assert [result.outcome for result in results] == ["ok", "ok", "tool_error", "ok"]
     assert [results[index].value[0] for index in (0, 1, 3)] == [100, 50, 25]
     assert lines(log)[:2] == ["1", "3"]
+    again = await start(toolkit, "encoder", "look", Image.new("L", (14, 1)), 1)
+    assert 0.2 <= results[0].info.kept_s <= results[0].info.run_s and again.info.kept_s == 0
 
 
 async def test_calls_on_one_image_go_to_the_replica_that_holds_it(start_tools_once):
