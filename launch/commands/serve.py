@@ -161,7 +161,8 @@ def _lives_on(record: ServerRecord) -> bool:
 def _await_ready(record: ServerRecord) -> None:
     """The server keeps the deadlines: `cluster.join_timeout`, and each tool's `start_timeout`."""
     info = record.info()
-    print(f"Starting {record.name!r}. Log: {info['log']}", file=sys.stderr, flush=True)
+    if not record.connection():
+        print(f"Starting {record.name!r}. Log: {info['log']}", file=sys.stderr, flush=True)
     try:
         if "job" in info:
             outcomes = follow(Submission.at(info["submission"]), until=lambda: bool(record.connection()))

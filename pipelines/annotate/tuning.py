@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolshed._util.host.allocator import KEEP_TENSORS
+from toolshed.runtime.config import parse_tool_configs
 
 _MODELS = ("detector", "sam2", "depth_estimator", "roborefer", "vlm")
 _BUILT_IN = {"detector", "sam2", "depth_estimator", "bounding_box"}
@@ -39,13 +40,12 @@ def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool) -> dict[
 
 def fits_in_process(tools: Mapping[str, Any]) -> bool:
     """Whether these are built-in tools on the CPU, with no setting that only a pool could honour."""
-    settings = [
-        {key: value for key, value in (tool or {}).items() if value is not None} for tool in tools.values()
-    ]
-    return tools.keys() <= _BUILT_IN and all(
-        tool.keys() <= {"args", "timeout", "max_batch_size"}
-        and tool.get("timeout", 0) >= _NO_REAL_LIMIT_S
-        and tool.get("max_batch_size", 1) == 1
-        and tool.get("args", {}).get("device") in (None, "auto", "cpu")
-        for tool in settings
+    given = {key for tool in tools.values() for key, value in (tool or {}).items() if value is not None}
+    if tools.keys() - _BUILT_IN or given - {"args", "timeout", "max_batch_size"}:
+        return False
+    return all(
+        config.timeout >= _NO_REAL_LIMIT_S
+        and config.max_batch_size in (None, 1)
+        and config.args.get("device") in (None, "auto", "cpu")
+        for config in parse_tool_configs(tools).values()
     )

@@ -1,6 +1,7 @@
 """Episodes over HTTP."""
 
 import asyncio
+import contextlib
 import http.client
 import subprocess
 import sys
@@ -104,6 +105,30 @@ async def test_a_copy_of_an_open_episodes_image_is_told_from_one_that_has_change
     ]
     for episode in episodes:
         episode.close()
+
+
+async def test_a_cancelled_call_does_not_replace_a_variable(remote, monkeypatch):
+    async def cancel_the_second(path, chunks):
+        calls[1].cancel()
+        return await post(path, chunks)
+
+    async with remote.episode([photo(3), photo(8)]) as episode:
+        post = episode._post
+        monkeypatch.setattr(episode, "_post", cancel_the_second)
+        calls = [
+            asyncio.create_task(episode.acall("painter.red", {"image_index": index})) for index in (0, 1)
+        ]
+        await calls[0]
+        assert (await episode.acall("reader.read", {"layer": "$layer"})).text == "The value is 3."
+
+
+@pytest.mark.parametrize("way", ["toolkit", "remote"])
+async def test_an_image_whose_file_was_closed_unread_is_bad_input(request, way, tmp_path):
+    photo(3).save(tmp_path / "photo.png")
+    with Image.open(tmp_path / "photo.png") as image:
+        episode = request.getfixturevalue(way).episode([image])
+    with contextlib.closing(episode), pytest.raises(InputError, match=r"cannot be read.*load\(\)"):
+        await episode.acall("painter.red", {"image_index": 0})
 
 
 def test_a_request_that_is_sent_again_runs_once(server, tmp_path):

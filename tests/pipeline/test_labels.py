@@ -138,7 +138,7 @@ def test_the_tool_sets_for_a_cpu_need_no_pools(name):
     "setting",
     [
         {"num_actors": 2},
-        {"timeout": 60},
+        {"timeout": "60"},
         {"max_batch_size": 4},
         {"cache_dir": "cache"},
         {"import_path": "mine:Segmenter"},

@@ -35,7 +35,7 @@ class _Deferred(BaseException):
 class _Awaited(NamedTuple):
     """What a call waits for."""
 
-    step: BatchedStep[Any, Any]
+    step: object
     key: str
     item: Any
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from toolshed.errors import ToolFault
 from toolshed.runtime.transport.payloads import Handle, Stored
+from toolshed.tool_result import ToolResult
 from toolshed.values import safe as wire
 from toolshed.values.raw_images import RawEncoder, decode_raw
 
@@ -32,6 +33,7 @@ class HostedEpisode:
     number: int = -1
     answer: asyncio.Task[Answer] | None = None
     facts: asyncio.Task[Answer] | None = None
+    results: dict[int, ToolResult] = field(default_factory=dict)  # of the latest request, by position
     asked_at: float = field(default_factory=time.monotonic)
 
     def accepts(self, number: int) -> bool:
@@ -40,9 +42,13 @@ class HostedEpisode:
             return number == self.number + 1 and (self.answer is None or self.answer.done())
         return number > self.number
 
-    def start(self, number: int, calls: list[tuple[str, str]]) -> None:
+    def start(self, number: int, calls: list[tuple[str, str]], cancelled: Collection[int]) -> None:
+        """`cancelled` are positions in the request before, of calls whose replies reached no model."""
         assert self.episode is not None
-        self.number, self.answer = number, asyncio.create_task(_answer(self.episode, calls))
+        for position in self.results.keys() & cancelled:
+            self.episode.withdraw(self.results[position])
+        self.number, self.results = number, {}
+        self.answer = asyncio.create_task(_answer(self.episode, calls, self.results))
 
     def close(self) -> None:
         for task in (self.answer, self.facts):
@@ -52,17 +58,20 @@ class HostedEpisode:
             self.episode.close()
 
 
-async def _answer(episode: Episode, calls: list[tuple[str, str]]) -> Answer:
-    replies = await asyncio.gather(*(_reply(episode, *call) for call in calls))
+async def _answer(episode: Episode, calls: list[tuple[str, str]], results: dict[int, ToolResult]) -> Answer:
+    async def reply(position: int) -> dict[str, Any]:
+        try:
+            result = results[position] = await episode.acall(*calls[position])
+        except Exception as error:
+            return _fault(error)
+        return _reply(result)
+
+    replies = await asyncio.gather(*map(reply, range(len(calls))))
     episode.calls.clear()  # the transcript is the client's to keep
     return {"replies": replies, "had_side_effects": episode.had_side_effects}
 
 
-async def _reply(episode: Episode, name: str, arguments: str) -> dict[str, Any]:
-    try:
-        result = await episode.acall(name, arguments)
-    except Exception as error:
-        return _fault(error)
+def _reply(result: ToolResult) -> dict[str, Any]:
     variables, images = result.outputs()
     reply = {"outcome": result.outcome, "text": result.text, "images": images}
     return reply | {"variables": list(variables), "info": asdict(result.info)}

@@ -110,6 +110,7 @@ class RemoteEpisode:
         self._path = f"/episodes/{uuid.uuid4().hex}"
         self._number = 0  # of the latest request with calls
         self._waiting: list[_Call] = []
+        self._cancelled: list[int] = []  # of the latest request's calls, whose variables must not count
         self._sender: asyncio.Task[None] | None = None
         self._opened = self._closed = False
 
@@ -153,7 +154,8 @@ class RemoteEpisode:
         self._closed, self._images, self._context = True, [], {}
 
     async def _send_all(self) -> None:
-        while self._waiting:
+        while waiting := [call for call in self._waiting if not call.reply.cancelled()]:
+            self._waiting = waiting
             lengths = itertools.accumulate(
                 len(call.arguments) for call in self._waiting[: protocol.MAX_CALLS]
             )
@@ -166,6 +168,7 @@ class RemoteEpisode:
                     if not call.reply.done():
                         call.reply.set_exception(error)
             else:
+                self._cancelled = [position for position, call in enumerate(batch) if call.reply.cancelled()]
                 for call, result in zip(batch, results, strict=True):
                     if not call.reply.done():
                         call.reply.set_result(result)
@@ -196,7 +199,13 @@ class RemoteEpisode:
         if self._closed:
             raise ToolshedError("The episode was closed before this call was sent.")
         if self._opened:
-            chunks = wire.encode({"number": self._number + 1, "calls": calls})
+            cancelled = (
+                {"cancelled": self._cancelled} if self._cancelled and self._connection.version > 1 else {}
+            )
+            chunks, self._cancelled = (
+                wire.encode({"number": self._number + 1, "calls": calls} | cancelled),
+                [],
+            )
             self._number += 1
         else:
             opening = {"number": 0, "calls": calls, "images": self._images, "allowed": self._allowed}

@@ -50,6 +50,7 @@ class _Batch(pydantic.BaseModel, extra="forbid"):
 
     number: int = pydantic.Field(ge=0)
     calls: list[tuple[str, str]] = pydantic.Field(max_length=protocol.MAX_CALLS)  # name, JSON arguments
+    cancelled: list[int] = pydantic.Field(default=[], max_length=protocol.MAX_CALLS)
     images: list[_Image] = []
     allowed: list[str] | None = None
 
@@ -109,7 +110,7 @@ class EpisodeRoutes:
             return web.Response(status=202)
         hosted = self._opened(name)
         if hosted.accepts(batch.number):
-            hosted.start(batch.number, batch.calls)
+            hosted.start(batch.number, batch.calls, batch.cancelled)
         if batch.number != hosted.number or hosted.answer is None:
             raise web.HTTPConflict(text=f"The episode is at request {hosted.number}, not {batch.number}.")
         if (answer := await self._result(name, hosted.answer)) is None:

@@ -17,6 +17,8 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from toolshed.errors import InputError
+
 #: A buffer of this many bytes or more is kept apart from the pickle that refers to it.
 LARGE = 64 * 1024
 
@@ -139,8 +141,12 @@ def pixel_fingerprint(image: Image.Image) -> str:
 
     It reads a band of rows at a time. Most of the time of a whole `tobytes` goes to getting fresh memory.
     """
-    with _decoding:
-        image.load()
+    try:
+        with _decoding:
+            image.load()
+    except (OSError, AssertionError) as error:  # Pillow asserts that the file is still open
+        cause = str(error) or "its file was closed first"
+        raise InputError(f"An image cannot be read: {cause}. Call its load() where you open it.") from error
     palette = image.palette and (image.palette.mode, image.getpalette(None))
     state = xxhash.xxh3_128(repr((image.mode, image.size, palette, image.info.get("transparency"))).encode())
     rows = max(1, _BAND_PIXELS // max(1, image.width))

@@ -188,8 +188,10 @@ class Revision:
         is_a_call = not (job.call.episode and job.method in (OPEN_SESSION, CLOSE_SESSION))
         for (mailbox, call_id), arrived in job.waiters.items():
             queue_s = max(0.0, started - arrived)
-            served = queue_s, run_s, source, job.attempts, worker, node
-            self.reply(mailbox, Reply(call_id, *result, *served, self.id, kept_s), is_a_call)
+            reply = Reply(
+                call_id, *result, queue_s, run_s, source, job.attempts, worker, node, self.id, kept_s
+            )
+            self.reply(mailbox, reply, is_a_call)
             run_s, kept_s, source = 0.0, 0.0, "merged"
 
     def reply(self, mailbox: Mailbox, reply: Reply, counts: bool = True) -> None:
