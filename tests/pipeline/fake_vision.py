@@ -49,7 +49,7 @@ def _pixels(image, colour):
 class FakeDetector(BaseTool):
     """Find coloured rectangles."""
 
-    def __init__(self, delay=0.0, **options):
+    def __init__(self, delay: float = 0.0, **options):
         super().__init__(**options)
         self._delay = delay
 
