@@ -21,6 +21,7 @@ _COLOURS = ("#22d3ee", "#facc15", "#a3e635", "#f472b6", "#a78bfa", "#fb923c", "#
 _BACKING, _CAUTION = (14, 16, 20, 220), "#fcd34d"
 _OWN_CAVEATS = {"truncated": "cut by the frame", "little_depth": "little depth"}  # the footnote has the rest
 _SMOOTHING = 2  # lines are drawn this much larger, then scaled down
+_BAND_ROWS = 32
 
 Rectangle = tuple[float, float, float, float]
 
@@ -35,12 +36,7 @@ def draw_overlay(image: Image.Image, output: Mapping[str, Any]) -> Image.Image:
     for found, colour in sorted(coloured, key=lambda pair: -(pair[0]["area"] or 0)):
         if found["mask"]:
             _tint(canvas, found["mask"], colour)
-    if objects:
-        lines = Image.new("RGBA", (size[0] * _SMOOTHING, size[1] * _SMOOTHING))
-        for found, colour in reversed(coloured):
-            _outline(lines, found, colour)
-        lines = lines.reduce(_SMOOTHING)
-        canvas.paste(lines, mask=lines)
+    _draw_outlines(canvas, coloured)
     taken: list[Rectangle] = []
     if any(found["box_3d"] for found in objects) and (shared := image_caveats(output)):
         taken.append(_footnote(canvas, [CAVEATS[name].meaning for name in shared]))
@@ -67,6 +63,19 @@ def _footnote(canvas: Image.Image, reasons: Sequence[str]) -> Rectangle:
     for row, text in enumerate(lines):
         pen.text((10, place[1] + 17 + 24 * row), text, _CAUTION, font, "lm")
     return place
+
+
+def _draw_outlines(canvas: Image.Image, coloured: Sequence[tuple[Mapping[str, Any], str]]) -> None:
+    """The enlarged layer has a palette, and is scaled down in bands. Whole and as RGBA it takes 50 MB."""
+    layer = Image.new("P", (canvas.width * _SMOOTHING, canvas.height * _SMOOTHING))
+    layer.putpalette([0, 0, 0, 0], "RGBA")
+    for found, colour in reversed(coloured):
+        _outline(layer, found, colour)
+    for top in range(0, canvas.height, _BAND_ROWS):
+        band = layer.crop((0, top * _SMOOTHING, layer.width, (top + _BAND_ROWS) * _SMOOTHING))
+        if band.getbbox():
+            lines = band.convert("RGBA").reduce(_SMOOTHING)
+            canvas.paste(lines, (0, top), lines)
 
 
 def _outline(layer: Image.Image, found: Mapping[str, Any], colour: str) -> None:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
+import numpy as np
 from PIL.Image import Image
 
 from toolshed._util.fingerprints import tool_fingerprints
@@ -253,5 +254,8 @@ def _sent(result: ToolResult) -> ToolResult:
 
 
 def _copied(value: Any) -> Any:
+    """Large arrays arrive read-only, so one that is both in a value and a variable is copied once."""
     data, buffers = encode(value)
-    return decode(data, map(bytes, buffers))
+    places = [(np.frombuffer(buffer, np.uint8).ctypes.data, len(buffer)) for buffer in buffers]
+    copies = {place: bytes(buffer) for place, buffer in dict(zip(places, buffers, strict=True)).items()}
+    return decode(data, (copies[place] for place in places))
