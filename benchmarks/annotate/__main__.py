@@ -19,7 +19,7 @@ from pathlib import Path
 
 import yaml
 
-from toolshed._util.host.allocator import KEEP_TENSORS
+from toolshed._util.host.allocator import KEEP_TENSORS, ONE_HEAP
 
 from . import memory
 from .photos import write_photos
@@ -27,6 +27,7 @@ from .photos import write_photos
 TOOL_SET = "cpu_zoe"
 LIMIT_BYTES = 10**9
 NOISE = 1.05  # two runs' peaks differ by a few percent, with the photos that happen to be in flight
+_USUAL_PARTS = ("speed", "large", "many")
 _PLACES = {True: "in one process", False: "in pools"}
 _TOOLSHED = (sys.executable, "-m", "toolshed.launch")
 
@@ -61,7 +62,7 @@ def speed(folder: Path, count: int) -> bool:
     tools = yaml.safe_load(run(*_TOOLSHED, "annotate", f"tools={TOOL_SET}", "--cfg"))["tools"]
     arguments = folder / "tools.json"
     arguments.write_text(json.dumps({name: tool.get("args", {}) for name, tool in tools.items()}))
-    allocator = [f"{name}={value}" for name, value in KEEP_TENSORS.items()]  # as the command has it
+    allocator = [f"{name}={value}" for name, value in (KEEP_TENSORS | ONE_HEAP).items()]  # the command's
     plain = ("env", *allocator, sys.executable, "-m", f"{__package__}.plain_script", str(arguments))
     print(f"{count} photos with tools={TOOL_SET}, on {len(os.sched_getaffinity(0))} cores", flush=True)
     # Unmeasured, so that neither side pays for downloads or for reading the weights from disk.
@@ -97,7 +98,22 @@ def many_photos(folder: Path, count: int, in_process: bool) -> bool:
         peaks(f"{number} photos", write_photos(folder / f"{number}", number, (800, 600)), 2, in_process).total
         for number in (count, 10 * count)
     )
-    return verdict(f"{many / few:.2f} × the memory; the target is 1, with 5% for noise", many <= NOISE * few)
+    return no_more_memory(few, many)
+
+
+def many_photos_with_weights(folder: Path, count: int) -> bool:
+    print(f"Photos of 1600x1200 with tools={TOOL_SET}", flush=True)
+    totals = []
+    for number in (count, 10 * count):
+        photos = write_photos(folder / f"{number}", number, (1600, 1200))
+        found, objects = memory.watch(photos, f"tools={TOOL_SET}")
+        print(f"  {number} photos, {objects} objects in 3D: {found.total / 1e6:,.0f} MB in all", flush=True)
+        totals.append(found.total)
+    return no_more_memory(*totals)
+
+
+def no_more_memory(few: int, many: int) -> bool:
+    return verdict(f"{many / few:.3f} × the memory; the target is 1, with 5% for noise", many <= NOISE * few)
 
 
 def peaks(name: str, photos: Path, objects: int, in_process: bool) -> memory.Peaks:
@@ -116,15 +132,20 @@ def verdict(words: str, is_met: bool) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.annotate", description=__doc__)
     parser.add_argument("--photos", type=int, default=20, metavar="N", help="default: %(default)s")
-    parser.add_argument("--only", choices=("speed", "large", "many"), help="run one part")
+    parser.add_argument(
+        "--only",
+        choices=(*_USUAL_PARTS, "weights"),
+        help="run one part; weights is many with the real models, and is so slow that it runs only if named",
+    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         parts = {
             "speed": lambda: [speed(Path(name), args.photos)],
             "large": lambda: [large_photo(Path(name, str(way)), way) for way in _PLACES],
             "many": lambda: [many_photos(Path(name, str(way)), args.photos, way) for way in _PLACES],
+            "weights": lambda: [many_photos_with_weights(Path(name), args.photos)],
         }
-        results = [met for key, part in parts.items() if args.only in (None, key) for met in part()]
+        results = [met for key in ([args.only] if args.only else _USUAL_PARTS) for met in parts[key]()]
     return int(not all(results))
 
 

@@ -31,22 +31,23 @@ class Peaks:
 
 def measure(photos: Path, objects: int, in_process: bool) -> Peaks:
     """Annotate a folder with fake models that find `objects` in each photo."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "tools").mkdir()
+        Path(name, "tools/fake.yaml").write_text(yaml.safe_dump(fake_tools(objects)))
+        settings = f"pipeline.max_objects={objects}", f"pipeline.in_process={in_process}"
+        peaks, measured = watch(photos, "-cd", name, "tools=fake", *settings)
+    if measured != objects * len(os.listdir(photos)) or not (in_process or peaks.shared):
+        raise RuntimeError(f"{measured} objects were measured, in {peaks.shared} bytes of shared memory.")
+    return peaks
+
+
+def watch(photos: Path, *arguments: str) -> tuple[Peaks, int]:
+    """Run the command with these arguments. Gives its peaks, and how many objects it measured in 3D."""
     peaks = Peaks()
     with tempfile.TemporaryDirectory(prefix="tb", dir="/tmp") as name:  # Ray needs a short path
         folder = Path(name)
-        (folder / "conf/tools").mkdir(parents=True)
-        (folder / "conf/tools/fake.yaml").write_text(yaml.safe_dump(fake_tools(objects)))
-        command = [
-            sys.executable,
-            "-m",
-            "toolshed.launch",
-            "annotate",
-            "-cd",
-            str(folder / "conf"),
-            "tools=fake",
-        ]
-        command += [f"data.path={photos}", f"out={folder / 'out'}", f"pipeline.max_objects={objects}"]
-        command.append(f"pipeline.in_process={in_process}")
+        command = [sys.executable, "-m", "toolshed.launch", "annotate", *arguments]
+        command += [f"data.path={photos}", f"out={folder / 'out'}"]
         with (folder / "log").open("w") as log:
             run = subprocess.Popen(command, env=os.environ | {"TMPDIR": name}, stdout=log, stderr=log)
         root = psutil.Process(run.pid)
@@ -59,10 +60,7 @@ def measure(photos: Path, objects: int, in_process: bool) -> Peaks:
             time.sleep(_INTERVAL_S)
         if run.returncode:
             raise RuntimeError((folder / "log").read_text())
-        measured = json.loads((folder / "out/summary.json").read_text())["headline"]["objects_3d"]
-        if measured != objects * len(os.listdir(photos)) or not (in_process or peaks.shared):
-            raise RuntimeError(f"{measured} objects were measured, in {peaks.shared} bytes of shared memory.")
-    return peaks
+        return peaks, json.loads((folder / "out/summary.json").read_text())["headline"]["objects_3d"]
 
 
 def _shared_bytes(pids: list[int]) -> int:

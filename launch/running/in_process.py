@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -33,4 +34,8 @@ def tools_in_process(tools: Mapping[str, Any]) -> Iterator[LocalToolkit]:
         finally:
             gc.enable()
         with toolkit:
-            yield toolkit
+            try:
+                yield toolkit
+            except KeyboardInterrupt:
+                print("Waiting for the tools' running calls to end.", file=sys.stderr, flush=True)
+                raise

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 from PIL import Image
 
+from toolshed._util.host.allocator import return_free_memory
 from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, InputError, require
 from toolshed.records import Record, RunFolder
@@ -26,7 +27,7 @@ from . import example, exports, findings
 from .chain import Chain, choose_detector
 from .inputs import Inputs, LoadedPhoto, Photo, find_inputs
 from .settings import DataSettings, PipelineSettings
-from .tuning import fits_in_process, tune
+from .tuning import fits_in_process, tune, usable_cores
 from .working_copy import WorkingCopy
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from .agent import AgentAnnotator
 
 _log = logging.getLogger(__name__)
+#: The chain has four tools, and in one process each answers a call at a time. More photos would only wait,
+#: each with its point cloud.
+_MOST_IN_PROCESS = 4
 
 
 class Annotate(Pipeline[Photo]):
@@ -121,6 +125,8 @@ class Annotate(Pipeline[Photo]):
 
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         self._toolkit = toolkit
+        if getattr(toolkit, "in_process", False) and not self.uses_model:
+            self.concurrency = min(self.concurrency, _MOST_IN_PROCESS)
         return super().run(toolkit)
 
     def provider(self) -> Provider | None:
@@ -167,7 +173,10 @@ class Annotate(Pipeline[Photo]):
             self._chain = Chain(
                 self.options, {f"{spec.name}.{name}" for spec in specs for name in spec.methods}
             )
+            # Decoding or drawing more photos at once than there are cores would only take more memory.
+            self._core = asyncio.Semaphore(usable_cores())
             yield
+            return_free_memory()  # the report is made of Python objects, which would come on top of it
 
     async def process(self, sample: Photo, attempt: Attempt) -> None:
         if self.uses_model:
@@ -177,11 +186,13 @@ class Annotate(Pipeline[Photo]):
             remarks = {"warnings": photo.warnings, "notes": photo.notes}
             attempt.record["output"] |= {key: list(said) for key, said in remarks.items() if said}
             return
-        copy = await asyncio.to_thread(
-            lambda: WorkingCopy(self._load(sample, attempt), self.options.working_pixels)
-        )
+        async with self._core:
+            copy = await asyncio.to_thread(
+                lambda: WorkingCopy(self._load(sample, attempt), self.options.working_pixels)
+            )
         found = await self._chain.annotate(copy.image, attempt)
-        attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
+        async with self._core:
+            attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         if self.uses_model:

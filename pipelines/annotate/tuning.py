@@ -14,6 +14,10 @@ _BUILT_IN = {"detector", "sam2", "depth_estimator", "bounding_box"}
 _NO_REAL_LIMIT_S = 600  # the time-out of the tool sets for a CPU
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool) -> dict[str, Any]:
     """The tool set with the settings below added. Whatever it sets itself stays.
 
@@ -24,7 +28,7 @@ def tune(tools: Mapping[str, Any], *, is_local: bool, keep_cache: bool) -> dict[
         keep_cache: Whether another run will use the same workers. One run repeats no call, so a cache would
             only fill with point clouds and masks.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     tuned = {}
     for name, given in tools.items():
         tool = tuned[name] = dict(given or {})

@@ -24,6 +24,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
     from toolshed.agent import Provider
 
 __all__ = ["Attempt", "Pipeline", "Sample"]
+
+_log = logging.getLogger(__name__)
 
 #: The run stops when this many samples in a row have failed for reasons that are not their own.
 GIVE_UP_AFTER = 10
@@ -172,7 +175,11 @@ class Pipeline(ABC, Generic[S]):
             share = None if total is None else len(range(self.shard_index, total, self.shard_count))
             with Progress(self.name, share, len(writer.done)) as progress:
                 listeners = [_request_saver(run, provider), tracer.record, progress.advance, self.observe]
-                stopped = run_sync(self._work(toolkit, writer, listeners))
+                try:
+                    stopped = run_sync(self._work(toolkit, writer, listeners))
+                except KeyboardInterrupt:
+                    _log.warning("Stopping. Run the same command again; %s will resume.", run.path)
+                    raise
             watch.save()
             summary = self.finish(run, stopped)
             tracer.finish(summary)

@@ -46,6 +46,26 @@ def test_outcomes_and_texts_are_those_of_a_pool(pooled):
         assert local.schema_hash() == pooled.schema_hash()
 
 
+def test_an_array_is_copied_once_and_no_later_change_reaches_the_copy():
+    mine = np.arange(100_000.0)
+    view = mine.view()
+    view.flags.writeable = False  # which does not stop a change through `mine`
+    with LocalToolkit([LogEcho()]) as local:
+        first = local.echo.keep(view)
+        mine[:] = 0
+        second = local.echo.keep(first.value["twice"][:50_000])
+    assert np.array_equal(first.value["same"], np.arange(100_000))
+    assert np.array_equal(second.value["twice"], 4 * np.arange(50_000))
+    assert np.shares_memory(first.value["same"], first.variables["same"])
+    assert np.shares_memory(second.value["same"], first.value["twice"])
+    assert not second.value["same"].flags.writeable
+
+
+def test_a_tool_that_does_not_load_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"'sam2' did not load\. The model folder .* does not exist"):
+        LocalToolkit({"sam2": {"args": {"model_id": str(tmp_path / "gone")}}})
+
+
 def test_each_episode_has_its_own_session(tmp_path):
     with LocalToolkit([FakeWalk()]) as toolkit:
         assert toolkit.walk.step().outcome == "bad_call"

@@ -26,5 +26,9 @@ class LogEcho(BaseTool):
         array[:] = 0
 
     @tool_method
+    def keep(self, array: np.ndarray):
+        return ToolResult({"twice": 2 * array, "same": array}, variables={"same": array})
+
+    @tool_method
     def unsendable(self):
         return ToolResult(logging.Handler())

@@ -81,6 +81,10 @@ def test_kill_9_and_ctrl_c_then_the_same_command_record_each_image_once(toolshed
         assert any(one.name() == "raylet" for one in toolshed.left()) != in_process
         process.send_signal(stop)
         assert process.wait(120) in (-stop, 128 + stop), (tmp_path / "log").read_text()
+        said = (tmp_path / "log").read_text()
+        assert ("run will resume" in said) == (stop == signal.SIGINT)
+        assert ("Waiting for the tools" in said) == (stop == signal.SIGINT and in_process)
+        (tmp_path / "log").unlink()
         wait_until(lambda: not toolshed.left(), 60)
         kept = records()
         assert len(kept) < len(names)

@@ -30,7 +30,7 @@ from toolshed.sdk.spec import SESSION, MethodSpec, ToolSpec, schema_hash
 from toolshed.sdk.tool_args import checked_args
 from toolshed.tool_manifest import get_tool_class
 from toolshed.tool_result import ToolResult
-from toolshed.values.trusted import decode, encode
+from toolshed.values.trusted import Buffer, decode, encode
 
 _CANNOT_ENCODE = (pickle.PicklingError, TypeError, AttributeError)
 
@@ -90,7 +90,11 @@ class LocalToolkit:
                 kind = get_tool_class(key, import_path=config.import_path)
                 args = checked_args(kind, config.args, f"tools.{key}.args")
                 build = functools.partial(kind, **args)
-                self._add(key, _Host(build, config.import_path, config.args, self._load_here))
+                try:
+                    host = _Host(build, config.import_path, config.args, self._load_here)
+                except ConfigError as error:
+                    raise ConfigError(f"The tool {key!r} did not load. {error}") from error
+                self._add(key, host)
             return
         for tool in [tools] if isinstance(tools, BaseTool | str | type) else tools:
             if not isinstance(tool, BaseTool):
@@ -254,8 +258,16 @@ def _sent(result: ToolResult) -> ToolResult:
 
 
 def _copied(value: Any) -> Any:
-    """Large arrays arrive read-only, so one that is both in a value and a variable is copied once."""
+    """Large arrays arrive read-only, so one that is both a value and a variable is copied once."""
     data, buffers = encode(value)
     places = [(np.frombuffer(buffer, np.uint8).ctypes.data, len(buffer)) for buffer in buffers]
-    copies = {place: bytes(buffer) for place, buffer in dict(zip(places, buffers, strict=True)).items()}
+    copies = {place: _frozen(buffer) for place, buffer in dict(zip(places, buffers, strict=True)).items()}
     return decode(data, (copies[place] for place in places))
+
+
+def _frozen(buffer: Buffer) -> Buffer:
+    """Contents that nobody can change. An earlier result that is passed on has them already."""
+    owner: Any = buffer
+    while isinstance(owner, memoryview | np.ndarray):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    return buffer if type(owner) is bytes else bytes(buffer)

@@ -12,19 +12,35 @@ from collections.abc import Iterator
 KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 #: For models on a CPU, whose tensors are larger still. It saves a twelfth of their time.
 KEEP_TENSORS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+#: For several models in one process. With a heap each, every thread would keep the most that it ever used.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
-_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3, "MALLOC_MMAP_MAX_": -4}  # malloc.h
+_OPTIONS = {  # from malloc.h
+    "MALLOC_TRIM_THRESHOLD_": -1,
+    "MALLOC_MMAP_THRESHOLD_": -3,
+    "MALLOC_MMAP_MAX_": -4,
+    "MALLOC_ARENA_MAX": -8,
+}
 _USUAL = KEEP_BUFFERS | {"MALLOC_MMAP_MAX_": "65536"}
 
 
 @contextlib.contextmanager
 def keeping_tensors() -> Iterator[None]:
-    """`KEEP_TENSORS` for this process, which has read its environment already."""
-    _set(KEEP_TENSORS)
+    """`KEEP_TENSORS` and `ONE_HEAP` for this process, which has read its environment already.
+
+    `ONE_HEAP` lasts beyond the block, since glibc fixes that number once.
+    """
+    _set(KEEP_TENSORS | ONE_HEAP)
     try:
         yield
     finally:
         _set(_USUAL)
+
+
+def return_free_memory() -> None:
+    """Give the system the pages that the allocator has kept for later use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _set(variables: dict[str, str]) -> None:

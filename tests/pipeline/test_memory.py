@@ -1,0 +1,61 @@
+"""What bounds the memory of `annotate` in one process. The figures are in benchmarks/annotate."""
+
+import platform
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.pipeline.fake_vision import TOOLS, write_rgbd
+from tests.pipeline.test_annotate import annotate
+from toolshed.pipelines.annotate import Annotate
+from toolshed.runtime.local import LocalToolkit
+
+# Each thread uses a buffer of 30 MB in its turn, and stays alive as a tool's thread does.
+THREADS_IN_TURN = """
+import psutil
+from concurrent.futures import ThreadPoolExecutor
+from toolshed.launch.running.in_process import tools_in_process
+
+with tools_in_process({"bounding_box": {}}):
+    before = psutil.Process().memory_info().rss
+    threads = [ThreadPoolExecutor(1) for _ in range(8)]
+    for thread in threads:
+        thread.submit(lambda size: len(b"x" * size), 30_000_000).result()
+    print(psutil.Process().memory_info().rss - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
+def test_one_tools_thread_uses_the_memory_that_another_has_freed():
+    grown = subprocess.check_output([sys.executable, "-c", THREADS_IN_TURN])
+    assert int(grown) < 2 * 30_000_000
+
+
+@pytest.mark.parametrize(("concurrency", "most"), [(8, 4), (2, 2)])
+def test_few_photos_are_in_flight_and_each_core_decodes_one(tmp_path, monkeypatch, concurrency, most):
+    for number in range(9):
+        write_rgbd(tmp_path / "photos", f"{number}")
+    in_flight, counts, only_core = set(), [], threading.Lock()
+    process, load = Annotate.process, Annotate._load
+
+    async def counted(self, sample, attempt):
+        in_flight.add(sample.id)
+        counts.append(len(in_flight))
+        await process(self, sample, attempt)
+        in_flight.remove(sample.id)
+
+    def load_alone(*arguments):
+        assert only_core.acquire(blocking=False)
+        try:
+            return load(*arguments)
+        finally:
+            only_core.release()
+
+    monkeypatch.setattr(Annotate, "process", counted)
+    monkeypatch.setattr(Annotate, "_load", load_alone)
+    monkeypatch.setattr("toolshed.pipelines.annotate.pipeline.usable_cores", lambda: 1)
+    with LocalToolkit(TOOLS) as toolkit:
+        summary = annotate(tmp_path / "photos", f"pipeline.concurrency={concurrency}").run(toolkit)
+    assert (summary["headline"]["objects_3d"], max(counts)) == (9, most)
