@@ -14,7 +14,16 @@ from toolshed.records.annotations import completed
 from toolshed.tools._vision.replies import rounded
 
 _IMAGE_EXTRAS = ("depth", "camera", "focal_source", "up", "up_source")
-_OBJECT_EXTRAS = ("score", "box_3d", "height", "truncated", "depth_coverage", "size_caveats", "merged")
+_OBJECT_EXTRAS = (
+    "score",
+    "box_3d",
+    "height",
+    "unseen_foot",
+    "truncated",
+    "depth_coverage",
+    "size_caveats",
+    "merged",
+)
 
 
 def write_annotations(run: RunFolder) -> None:

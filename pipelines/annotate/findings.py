@@ -57,6 +57,17 @@ def collect_warnings(run: RunFolder, summary: dict[str, Any]) -> None:
     summary["notes"] = _distinct(run, lambda image: image.get("notes", ()))
 
 
+def warn_of_names_not_found(run: RunFolder, summary: dict[str, Any]) -> None:
+    """The detector's calls tell, since it may answer a name with another label, as "cups" with "cup"."""
+    was_found: dict[str, bool] = {}
+    for record in run.records():
+        for call in record["calls"]:
+            if (name := call["arguments"].get("obj_name")) and call["outcome"] in ("ok", "no_result"):
+                was_found[name] = was_found.get(name, False) or call["outcome"] == "ok"
+    if missing := sorted(name for name, found in was_found.items() if not found):
+        summary["warnings"].append(f"Not found in any image: {', '.join(missing)}.")
+
+
 def _warnings_of(image: Mapping[str, Any]) -> Iterator[str]:
     yield from image.get("warnings", ())
     if image.get("objects_left_out"):

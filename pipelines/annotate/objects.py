@@ -44,6 +44,7 @@ class Annotation(Detection):
     depth_coverage: float | None  # the share of its mask that has depth
     box_3d: Box3D | None
     height: float | None  # in metres, along the image's `up`
+    unseen_foot: float | None  # how much of that lies below its lowest point in view
     merged: list[Detection]  # other detections of the same object
     note: NotRequired[str]  # why a mask or a 3D box is missing
 
@@ -79,6 +80,7 @@ def blank_annotation(detection: Detection) -> Annotation:
         "depth_coverage": None,
         "box_3d": None,
         "height": None,
+        "unseen_foot": None,
         "merged": [],
     }
     return cast(Annotation, {**detection, **blank})
@@ -103,7 +105,8 @@ def add_box(found: Annotation, box: Mapping[str, Any]) -> None:
         edges=box["edges"],
         degenerate=box["degenerate"],
     )
-    if "height" in box:
-        found["height"] = rounded(box["height"], 4)
+    for key in ("height", "unseen_foot"):
+        if key in box:
+            found[key] = rounded(box[key], 4)
     if "mask_points" in box and found["area"]:
         found["depth_coverage"] = rounded(min(1, box["mask_points"] / found["area"]), 4)

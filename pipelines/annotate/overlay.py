@@ -19,9 +19,13 @@ from .objects import Box3D
 SIDE = 1280
 _COLOURS = ("#22d3ee", "#facc15", "#a3e635", "#f472b6", "#a78bfa", "#fb923c", "#34d399", "#60a5fa")
 _BACKING, _CAUTION = (14, 16, 20, 220), "#fcd34d"
-_OWN_CAVEATS = {"truncated": "cut by the frame", "little_depth": "little depth"}  # the footnote has the rest
+#: The footnote has the other caveats.
+_OWN_CAVEATS = {"truncated": "cut by the frame", "little_depth": "little depth", "unseen_foot": "unseen foot"}
 _SMOOTHING = 2  # lines are drawn this much larger, then scaled down
 _BAND_ROWS = 32
+#: Where a label may go, in its own widths and heights from its object's corner. The first are preferred.
+_LABEL_SHIFTS = tuple(itertools.product((0, -1), (0, 1, -1, 2, -2, 3)))
+_MOST_COVERED = 0.3  # of an object's box; a label that would hide more goes elsewhere if it can
 
 Rectangle = tuple[float, float, float, float]
 
@@ -40,8 +44,9 @@ def draw_overlay(image: Image.Image, output: Mapping[str, Any]) -> Image.Image:
     taken: list[Rectangle] = []
     if any(found["box_3d"] for found in objects) and (shared := image_caveats(output)):
         taken.append(_footnote(canvas, [CAVEATS[name].meaning for name in shared]))
+    boxes = [tuple(np.multiply(found["box"], size * 2).tolist()) for found in objects if found["box"]]
     for found, colour in coloured:
-        _label(canvas, found, colour, taken)
+        _label(canvas, found, colour, taken, boxes)
     return canvas
 
 
@@ -109,7 +114,13 @@ def _hidden_edges(box: Box3D) -> Array:
     return np.array(hidden)
 
 
-def _label(canvas: Image.Image, found: Mapping[str, Any], colour: str, taken: list[Rectangle]) -> None:
+def _label(
+    canvas: Image.Image,
+    found: Mapping[str, Any],
+    colour: str,
+    taken: list[Rectangle],
+    boxes: Sequence[Rectangle],
+) -> None:
     name = " ".join(found["label"].split())[:40]
     title = name if found["score"] is None else f"{name} {found['score']:.0%}"
     small = ImageFont.load_default(17)
@@ -126,19 +137,26 @@ def _label(canvas: Image.Image, found: Mapping[str, Any], colour: str, taken: li
     width, height = max(font.getlength(text) for text, font, _ in lines) + 20, 23 * len(lines) + 12
     left = float(np.clip(x * canvas.width, 0, max(0, canvas.width - width)))
     top = float(np.clip(y * canvas.height - height - 4, 0, max(0, canvas.height - height)))
-    for shift in (0, 1, -1, 2, -2, 3):
-        moved = top + shift * (height + 3)
-        place = (left, moved, left + width, moved + height)
-        if 0 <= moved <= canvas.height - height and not any(_overlap(place, other) for other in taken):
-            break
-    else:  # no room; the report's table has it
+    places = [
+        (x, y, x + width, y + height)
+        for x, y in ((left + across * width, top + down * (height + 3)) for across, down in _LABEL_SHIFTS)
+        if 0 <= x <= max(0, canvas.width - width) and 0 <= y <= canvas.height - height
+    ]
+    free = [place for place in places if not any(_covered(other, place) for other in taken)]
+    if not free:  # the report's table has it
         return
+    place = min(free, key=lambda place: sum(_covered(box, place) > _MOST_COVERED for box in boxes))
     taken.append(place)
     pen = ImageDraw.Draw(canvas, "RGBA")
     pen.rounded_rectangle(place, 6, _BACKING)
     for row, (text, font, paint) in enumerate(lines):
-        pen.text((left + 10, place[1] + 17 + 24 * row), text, paint, font, "lm")
+        pen.text((place[0] + 10, place[1] + 17 + 24 * row), text, paint, font, "lm")
 
 
-def _overlap(a: Rectangle, b: Rectangle) -> bool:
-    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+def _covered(below: Rectangle, above: Rectangle) -> float:
+    """The share of one rectangle that another hides."""
+    width = min(below[2], above[2]) - max(below[0], above[0])
+    height = min(below[3], above[3]) - max(below[1], above[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    return width * height / ((below[2] - below[0]) * (below[3] - below[1]))

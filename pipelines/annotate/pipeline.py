@@ -195,12 +195,13 @@ class Annotate(Pipeline[Photo]):
             attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
+        findings.collect_warnings(run, summary)
         if self.uses_model:
             findings.count_unsaved(run, summary)
         else:
             findings.count_objects(run, summary)
+            findings.warn_of_names_not_found(run, summary)
             exports.write_coco(run, summary["labels"])
-        findings.collect_warnings(run, summary)
         exports.write_annotations(run)
         findings.write_page(run, summary, self._credits())
 

@@ -180,6 +180,8 @@ class AnnotatedImage:
             return "has no 3D box"
         if "little_depth" in found["size_caveats"]:
             return "has too little depth"
+        if "unseen_foot" in found["size_caveats"]:
+            return "may not reach the surface below it"
         if found["box_3d"]["degenerate"]:
             return "has a flat box"
         return "is partly hidden" if self._hidden_share(index) > _MOST_HIDDEN else ""

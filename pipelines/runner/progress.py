@@ -70,7 +70,8 @@ class Progress:
         parts = [f"{self._done} done" if self._total is None else f"{self._done}/{self._total} done"]
         if self._failed:
             parts.append(f"{self._failed} failed")
-        if self._total and self._resumed < self._done < self._total:
+        # Samples that fail often do so at once, so they alone say nothing of the rest's time.
+        if self._total and self._resumed + self._failed < self._done < self._total:
             each = (time.monotonic() - self._started) / (self._done - self._resumed)
             parts.append(f"about {datetime.timedelta(seconds=round(each * (self._total - self._done)))} left")
         self._console.print(f"{self._name}: {', '.join(parts)}")

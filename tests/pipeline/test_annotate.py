@@ -135,6 +135,12 @@ def test_estimates_show_in_the_terminal_the_cards_and_coco(toolkit, photos, caps
     assert [one["size_caveats"] for one in coco["annotations"]] == [["little_depth"], ["truncated"]]
 
 
+def test_a_name_that_is_in_no_image_is_reported(toolkit, photos):
+    Image.new("RGB", (160, 120)).save(photos / "z_empty.png")
+    summary = annotate(photos, "pipeline.labels=[red,green]").run(toolkit)
+    assert summary["warnings"] == ["Not found in any image: green."]
+
+
 def test_detections_past_the_limit_are_counted(toolkit, photos):
     summary = annotate(photos, "pipeline.max_objects=1").run(toolkit)
     assert annotations(photos)["scene.png"]["objects_left_out"] == 1

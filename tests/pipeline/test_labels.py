@@ -13,9 +13,10 @@ from toolshed.pipelines.annotate import rle
 from toolshed.pipelines.annotate.duplicates import merge_duplicates
 from toolshed.pipelines.annotate.inputs import LoadedPhoto
 from toolshed.pipelines.annotate.objects import ImageAnnotations, View, add_box, add_mask, blank_annotation
+from toolshed.pipelines.annotate.overlay import draw_overlay
 from toolshed.pipelines.annotate.tuning import fits_in_process, tune
 from toolshed.pipelines.annotate.working_copy import WorkingCopy
-from toolshed.records.annotations import object_row
+from toolshed.records.annotations import completed, object_row
 from toolshed.tools.bounding_box import BoundingBoxTool
 
 
@@ -108,6 +109,14 @@ def test_a_size_says_why_it_is_an_estimate(photo, view, caveats):
     output = WorkingCopy(loaded, 10_000).output(ImageAnnotations([found], view, 0), lambda overlay: None)
     assert output["objects"][0]["size_caveats"] == caveats
     assert [cell[0] for cell in object_row(output, output["objects"][0])[2:4]] == ["~", "~"]
+
+
+def test_a_label_does_not_hide_a_small_object():
+    small, below = detected("cup", 52, 46, 56, 49), detected("book", 50, 50, 60, 60)
+    image, output = Image.new("RGB", (100, 100), "white"), {"objects": [below, small]}
+    overlay = np.asarray(draw_overlay(image, completed(output | {"depth": None})))
+    is_label = overlay.max(axis=2) < 80
+    assert is_label.sum() > 5000 and not is_label[589:627, 666:717].any()
 
 
 def test_tuning_keeps_what_a_tool_set_says_and_reserves_no_cores_on_a_shared_cluster(monkeypatch):

@@ -122,6 +122,7 @@ def test_fit_is_not_asked_about_a_gap_with_a_low_thing_in_it(tmp_path):
         {"truncated": True},
         {"score": 0.2},
         {"depth_coverage": 0.3},
+        {"unseen_foot": 0.1},
         {"merged": [{"label": "chair", "score": 0.8, "box": None}]},
     ],
 )

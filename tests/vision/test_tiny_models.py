@@ -151,6 +151,7 @@ def test_a_wrong_model_or_setting_is_refused(tiny, tmp_path):
         (lambda: Sam2SegmentationTool(tiny("owlv2")), "not a SAM 2"),
         (lambda: DetectorTool(str(headless)), "lacks"),
         (lambda: DetectorTool(str(tmp_path / "gone")), "does not exist"),
+        (lambda: DetectorTool(str(tmp_path)), "has no config.json"),
         (lambda: DetectorTool(tiny("rt_detr"), dtype="float17"), "Did you mean 'float16'"),
         (lambda: DetectorTool(tiny("rt_detr"), labels=["dog"]), "Valid: red mug, cat"),
     ]:

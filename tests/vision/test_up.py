@@ -10,6 +10,9 @@ from toolshed.demo_photo import motorcycle
 from toolshed.geometry import cloud_from_depth, select
 from toolshed.geometry.boxes import measure_object
 from toolshed.geometry.up import find_up
+from toolshed.pipelines.annotate.objects import add_box, blank_annotation
+from toolshed.records.annotations import completed
+from toolshed.tools.bounding_box import BoundingBoxTool
 
 RAYS = CAMERA.back_project(np.indices(CAMERA.size).T, 1.0)
 
@@ -81,6 +84,22 @@ def test_a_leaning_or_floating_object_has_its_own_height():
     cloud = cloud_from_depth(depth, CAMERA)
     truth = np.ptp(select(cloud, mask)[:, 1])
     assert height_of(cloud, mask, np.array([0, -1.0, 0])) == pytest.approx(truth, rel=0.03)
+
+
+@pytest.mark.parametrize(("gap", "caveats"), [(0, []), (0.15, ["unseen_foot"]), (0.4, [])])
+def test_a_height_that_takes_in_a_gap_below_the_object_is_marked(gap, caveats):
+    """A board of 0.7 m stands 4 m ahead, `gap` above a floor that is 1 m below the camera."""
+    depth = np.full((240, 320), np.inf)
+    depth[150:] = 1 / RAYS[150:, :, 1]
+    above_floor = 1 - 4 * RAYS[..., 1]
+    mask = (np.abs(RAYS[..., 0]) < 0.1) & (gap <= above_floor) & (above_floor <= gap + 0.7)
+    depth[mask] = 4
+    found = blank_annotation({"label": "board", "score": 0.9, "box": [0.4, 0.4, 0.6, 0.9]})
+    box = BoundingBoxTool().compute_bbox(cloud_from_depth(depth, CAMERA), mask, CAMERA.fx, _up=[0, -1, 0])
+    add_box(found, box.value)
+    (found,) = completed({"depth": "measured", "objects": [found]})["objects"]
+    assert found["size_caveats"] == caveats
+    assert found["height"] - found["unseen_foot"] == pytest.approx(0.7, abs=0.03)
 
 
 def test_the_demo_photos_up_is_its_garage_floors():

@@ -70,12 +70,25 @@ class Measurement:
         It is measured from a level surface just below the object, since the foot is often hidden or has
         been taken for part of that surface.
         """
-        along = self.points @ up
-        if self.surface is not None and self.surface.normal @ up > PARALLEL:
-            above = self.surface.height(self.points)
-            if above.min() < _HIDDEN_FOOT * above.max():
-                return float(above.max())
-        return float(np.ptp(along))
+        ground = self._ground(up)
+        return float(ground.height(self.points).max() if ground else np.ptp(self.points @ up))
+
+    def unseen_foot(self, up: Array) -> float:
+        """The part of `height` that lies below the object's lowest point. It could be a shelf or a pallet.
+
+        A gap that the surface's own noise explains counts as none.
+        """
+        if (ground := self._ground(up)) is None:
+            return 0.0
+        gap = float(ground.height(self.points).min())
+        return gap if gap > 2 * ground.tolerance else 0.0
+
+    def _ground(self, up: Array) -> Plane | None:
+        """The surface that the object is taken to stand on."""
+        if self.surface is None or self.surface.normal @ up <= PARALLEL:
+            return None
+        above = self.surface.height(self.points)
+        return self.surface if above.min() < _HIDDEN_FOOT * above.max() else None
 
 
 def fit_box(points: ArrayLike, support: Plane | None = None) -> Box:

@@ -20,11 +20,13 @@ CAVEATS = {
     "input_warning": Caveat("input", "there is a warning about the image's files"),
     "truncated": Caveat("cut", "the frame cuts the object, so it may be larger"),
     "little_depth": Caveat("holes", "under half of the mask has depth"),
+    "unseen_foot": Caveat("foot", "the object is taken to reach the surface below, so it may be shorter"),
 }
 OBJECT_COLUMNS = ("Object", "Score", "Distance (m)", "Size (m)", "Height (m)", "Caveats")
 ASSUMED_UP = "the view is steep, and a surface was assumed to be level"
 
 _LITTLE_DEPTH = 0.5
+_UNSEEN_FOOT = 0.05  # of the height
 _MARGIN = 0.005  # of the image: masks and boxes of cut objects often stop this far short of the frame
 _IMAGE_KEYS = ("camera", "camera_from", "focal_source", "up", "up_source")
 
@@ -58,11 +60,13 @@ def image_caveats(image: Mapping[str, Any]) -> list[str]:
 def _completed_object(image: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(given)
     found.setdefault("truncated", touches_frame(found["box"]) if found.get("box") else None)
-    found |= {key: found.get(key) for key in ("height", "depth_coverage")}
+    found |= {key: found.get(key) for key in ("height", "unseen_foot", "depth_coverage")}
     found.setdefault("merged", [])
     caveats = image_caveats(image) + ["truncated"] * bool(found["truncated"])
     if found["depth_coverage"] is not None and found["depth_coverage"] < _LITTLE_DEPTH:
         caveats.append("little_depth")
+    if found["unseen_foot"] and found["unseen_foot"] > _UNSEEN_FOOT * found["height"]:
+        caveats.append("unseen_foot")
     return found | {"size_caveats": caveats if found["box_3d"] else []}
 
 

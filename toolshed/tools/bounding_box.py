@@ -79,6 +79,7 @@ class BoundingBoxTool(BaseTool):
         }
         if _up is not None:  # from the episode's context; `describe_view` finds it
             value["height"] = measured.height(np.asarray(_up))
+            value["unseen_foot"] = measured.unseen_foot(np.asarray(_up))
         facts = value | {key: rounded(value[key]) for key in (*_STORES[:3], "centre")}
         lines = [
             f"Fitted a box to {kept}/{counts['total_points']} points.",

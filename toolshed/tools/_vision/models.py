@@ -120,6 +120,8 @@ class Pretrained:
         self._dtype = dtype_name(dtype)
         self._options = options
         self.model_id = model_folder(model_id) if _is_path(model_id) else model_id
+        if _is_path(model_id) and not Path(self.model_id, "config.json").is_file():
+            raise ConfigError(f"The model folder {model_id} has no config.json. Give the folder that has it.")
         self.device = pick_device(device)
         self.torch: Any = require("torch", "vision")
         self.transformers: Any = require("transformers", "vision")
@@ -152,7 +154,7 @@ class Pretrained:
         self.transformers.logging.set_verbosity_error()  # even good checkpoints warn of their unused weights
         try:
             return loader.from_pretrained(self.model_id, **self._options, **options)
-        except OSError as error:
+        except (OSError, ValueError) as error:  # the second for a kind of model that it does not know
             raise _cannot_load(self.model_id, error) from error
         finally:
             self.transformers.logging.set_verbosity(verbosity)
