@@ -58,6 +58,7 @@ class Chain:
         finally:
             calls = sorted(episode.calls, key=lambda call: call.started_at)
             attempt.record["calls"] = [call_entry(call) | {"images": []} for call in calls]
+            episode.close()  # or its point cloud would stay while the overlay is drawn
 
     async def _annotate(self, image: Image, episode: Episode) -> ImageAnnotations:
         detections, view = await _all(self._detect(episode), self._view(episode))

@@ -1,5 +1,6 @@
 """What bounds the memory of `annotate` in one process. The figures are in benchmarks/annotate."""
 
+import gc
 import platform
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import pytest
 
 from tests.pipeline.fake_vision import TOOLS, write_rgbd
 from tests.pipeline.test_annotate import annotate
+from toolshed.geometry import PointCloud
 from toolshed.pipelines.annotate import Annotate
+from toolshed.pipelines.annotate.working_copy import WorkingCopy
 from toolshed.runtime.local import LocalToolkit
 
 # Each thread uses a buffer of 30 MB in its turn, and stays alive as a tool's thread does.
@@ -31,6 +34,26 @@ with tools_in_process({"bounding_box": {}}):
 def test_one_tools_thread_uses_the_memory_that_another_has_freed():
     grown = subprocess.check_output([sys.executable, "-c", THREADS_IN_TURN])
     assert int(grown) < 2 * 30_000_000
+
+
+def test_a_photos_cloud_is_dropped_before_its_overlay_and_its_memory_goes_back(tmp_path, monkeypatch):
+    write_rgbd(tmp_path / "photos")
+    steps, output = [], WorkingCopy.output
+
+    def clouds():
+        gc.collect()
+        return sum(type(one) is PointCloud for one in gc.get_objects())
+
+    def counting_output(*arguments):
+        steps.append(clouds())
+        return output(*arguments)
+
+    monkeypatch.setattr(WorkingCopy, "output", counting_output)
+    monkeypatch.setattr(f"{Annotate.__module__}.return_free_memory", lambda: steps.append("returned"))
+    before = clouds()
+    with LocalToolkit(TOOLS) as toolkit:
+        annotate(tmp_path / "photos").run(toolkit)
+    assert steps[0] <= before and steps[1:] == ["returned"]
 
 
 @pytest.mark.parametrize(("concurrency", "most"), [(8, 4), (2, 2)])
