@@ -125,7 +125,7 @@ class Annotate(Pipeline[Photo]):
 
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         self._toolkit = toolkit
-        if _is_in_process(toolkit) and not self.uses_model:
+        if getattr(toolkit, "in_process", False) and not self.uses_model:
             self.concurrency = min(self.concurrency, _MOST_IN_PROCESS)
         return super().run(toolkit)
 
@@ -176,6 +176,9 @@ class Annotate(Pipeline[Photo]):
             # Decoding or drawing more photos at once than there are cores would only take more memory.
             self._core = asyncio.Semaphore(usable_cores())
             yield
+            # The report is made of Python objects, which would come on top of what the allocator has kept.
+            # Returning it after each photo would slow the models by an eighth.
+            return_free_memory()
 
     async def process(self, sample: Photo, attempt: Attempt) -> None:
         if self.uses_model:
@@ -192,8 +195,6 @@ class Annotate(Pipeline[Photo]):
         found = await self._chain.annotate(copy.image, attempt)
         async with self._core:
             attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
-        if _is_in_process(attempt.toolkit):  # the holes in its heap would add up over the photos
-            await asyncio.to_thread(return_free_memory)
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         findings.collect_warnings(run, summary)
@@ -228,10 +229,6 @@ class Annotate(Pipeline[Photo]):
         given |= {"width": image.width, "height": image.height}
         attempt.record["images"] = [attempt.blobs.put_with_depth(image, original)]
         return loaded
-
-
-def _is_in_process(toolkit: ToolkitClient | None) -> bool:
-    return getattr(toolkit, "in_process", False)
 
 
 def _is_unchecked(record: Record) -> bool:
