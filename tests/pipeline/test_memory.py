@@ -36,7 +36,7 @@ def test_one_tools_thread_uses_the_memory_that_another_has_freed():
     assert int(grown) < 2 * 30_000_000
 
 
-def test_a_photos_cloud_is_dropped_before_its_overlay_and_its_memory_goes_back(tmp_path, monkeypatch):
+def test_a_photos_cloud_is_dropped_before_its_overlay_and_memory_goes_back_at_the_end(tmp_path, monkeypatch):
     write_rgbd(tmp_path / "photos")
     steps, output = [], WorkingCopy.output
 
