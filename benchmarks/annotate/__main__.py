@@ -62,7 +62,7 @@ def speed(folder: Path, count: int) -> bool:
     tools = yaml.safe_load(run(*_TOOLSHED, "annotate", f"tools={TOOL_SET}", "--cfg"))["tools"]
     arguments = folder / "tools.json"
     arguments.write_text(json.dumps({name: tool.get("args", {}) for name, tool in tools.items()}))
-    allocator = [f"{name}={value}" for name, value in (KEEP_TENSORS | ONE_HEAP).items()]  # the command's
+    allocator = [f"{name}={value}" for name, value in (KEEP_TENSORS | ONE_HEAP).items()]  # its quickest
     plain = ("env", *allocator, sys.executable, "-m", f"{__package__}.plain_script", str(arguments))
     print(f"{count} photos with tools={TOOL_SET}, on {len(os.sched_getaffinity(0))} cores", flush=True)
     # Unmeasured, so that neither side pays for downloads or for reading the weights from disk.

@@ -14,10 +14,19 @@ from submitit.core.utils import environment_variables
 from toolshed._util.host.allocator import keeping_tensors
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.runtime.local import LocalToolkit
+from toolshed.sdk.batching import keep_at_most
+
+#: `annotate` has four photos in flight and never returns to one that is done. SAM's features take 17 MB each.
+_KEPT_IMAGES = 5
 
 
 class _RunToolkit(LocalToolkit):
     _load_here = True  # so that Ctrl-C stops a model's download
+
+    def __init__(self, tools: Mapping[str, Any]) -> None:
+        super().__init__(tools)
+        for host in self._hosts.values():
+            keep_at_most(host.tool, _KEPT_IMAGES)
 
 
 @contextlib.contextmanager

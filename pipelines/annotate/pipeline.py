@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 from PIL import Image
 
-from toolshed._util.host.allocator import return_free_memory
+from toolshed._util.host.allocator import return_free_memory, stop_heap_growth
 from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, InputError, require
 from toolshed.records import Record, RunFolder
@@ -195,6 +195,7 @@ class Annotate(Pipeline[Photo]):
         found = await self._chain.annotate(copy.image, attempt)
         async with self._core:
             attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
+        stop_heap_growth()  # every model has run by now, so the heap has room for their tensors
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         findings.collect_warnings(run, summary)

@@ -10,10 +10,14 @@ import pytest
 
 from tests.pipeline.fake_vision import TOOLS, write_rgbd
 from tests.pipeline.test_annotate import annotate
+from toolshed import BaseTool, ToolResult, tool_method
+from toolshed._util.host import allocator
 from toolshed.geometry import PointCloud
+from toolshed.launch.running.in_process import tools_in_process
 from toolshed.pipelines.annotate import Annotate
 from toolshed.pipelines.annotate.working_copy import WorkingCopy
 from toolshed.runtime.local import LocalToolkit
+from toolshed.sdk.batching import batched
 
 # Each thread uses a buffer of 30 MB in its turn, and stays alive as a tool's thread does.
 THREADS_IN_TURN = """
@@ -34,6 +38,64 @@ with tools_in_process({"bounding_box": {}}):
 def test_one_tools_thread_uses_the_memory_that_another_has_freed():
     grown = subprocess.check_output([sys.executable, "-c", THREADS_IN_TURN])
     assert int(grown) < 2 * 30_000_000
+
+
+# A buffer fits in the heap or is too large for it. Prints the megabytes that stay in use after each is freed.
+AFTER_THE_FIRST_PHOTO = """
+import psutil
+from toolshed._util.host.allocator import keeping_tensors, stop_heap_growth
+
+def kept(megabytes):
+    len(b"x" * (megabytes * 10**6))
+    return round((psutil.Process().memory_info().rss - before) / 1e7) * 10
+
+with keeping_tensors():
+    before = psutil.Process().memory_info().rss
+    first = kept(50)
+    stop_heap_growth()
+    print(first, kept(40), kept(200))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
+def test_a_settled_heap_keeps_its_size():
+    assert subprocess.check_output([sys.executable, "-c", AFTER_THE_FIRST_PHOTO]).split() == [b"50"] * 3
+
+
+def test_only_the_commands_own_heap_is_settled(tmp_path, monkeypatch):
+    write_rgbd(tmp_path / "photos")
+    changes = []
+    monkeypatch.setattr(allocator, "_set", changes.append)
+    with LocalToolkit(TOOLS) as toolkit:
+        annotate(tmp_path / "photos").run(toolkit)
+    assert not changes
+    write_rgbd(tmp_path / "photos", "another")
+    with tools_in_process(TOOLS) as toolkit:
+        annotate(tmp_path / "photos").run(toolkit)
+    assert changes[1] == allocator._FIXED_HEAP
+
+
+class Encoder(BaseTool):
+    """Count the items that it encodes."""
+
+    def get_name(self):
+        return "encoder"
+
+    @tool_method(pure=True)
+    def look(self, photo: int) -> ToolResult:
+        """Encode a photo, unless its features are kept."""
+        self._encode(photo)
+        return ToolResult(self.stat_counters["encode_items"])
+
+    @batched(keep=16)
+    def _encode(self, photos):
+        return photos
+
+
+def test_a_run_keeps_the_features_of_photos_in_flight_and_no_older_ones():
+    with tools_in_process({"encoder": {"import_path": f"{__name__}:Encoder"}}) as toolkit:
+        encoded = [toolkit.encoder.look(photo).value for photo in (*range(8), 4, 5, 6, 7, 0)]
+    assert encoded[7:] == [8, 8, 8, 8, 8, 9]
 
 
 def test_a_photos_cloud_is_dropped_before_its_overlay_and_memory_goes_back_at_the_end(tmp_path, monkeypatch):

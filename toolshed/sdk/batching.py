@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 #: How many results to hold, or a function of the tool that says so.
 Keep = int | Callable[[Any], int]
 _KEPT_S = "_seconds_in_kept_steps"
+_MOST_KEPT = "_most_results_kept"
 
 
 class _Deferred(BaseException):
@@ -66,7 +67,8 @@ class BatchedStep(Generic[Item, Result]):
 
     def keep(self, tool: BaseTool) -> int:
         """How many of this step's results the tool holds."""
-        return self._keep(tool) if callable(self._keep) else self._keep
+        declared = self._keep(tool) if callable(self._keep) else self._keep
+        return min(declared, vars(tool).get(_MOST_KEPT, declared))
 
     def _kept(self, tool: BaseTool) -> LRUCache[str, Result]:
         """This step's latest results on one tool instance, by their items' hashes."""
@@ -123,6 +125,11 @@ def batched(
             number depends on the model, give a function that takes the tool.
     """
     return lambda function: BatchedStep(function, max_size, keep)
+
+
+def keep_at_most(tool: BaseTool, count: int) -> None:
+    """Lower `keep` in every step of a tool that has had no call yet."""
+    vars(tool)[_MOST_KEPT] = count
 
 
 def kept_seconds(tool: BaseTool) -> float:
