@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -160,3 +161,13 @@ class TestLock:
         monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
         threading.Timer(0.2, earlier.__exit__).start()
         assert squares(tmp_path).run(None)["complete"]
+
+    def test_a_requeued_job_waits_while_its_earlier_self_is_letting_go(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("SLURM_JOB_ID", "7")
+        earlier = lock.FolderLock(tmp_path)
+        monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+        steps = [lambda: os.truncate(tmp_path / ".lock", 0), earlier.release]
+        with monkeypatch.context() as patch:
+            patch.setattr(lock, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: steps.pop(0)()))
+            lock.FolderLock(tmp_path).release()
+        assert not steps

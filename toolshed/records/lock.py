@@ -71,7 +71,9 @@ class FolderLock:
         deadline = time.monotonic() + REQUEUE_WAIT_S
         while (flocked := self._flock()) is False:
             holder = self._holder()
-            if not self._is_this_job_before_requeue(holder) or time.monotonic() > deadline:
+            # A holder clears its details just before it lets go.
+            is_leaving = self._is_this_job_before_requeue(holder) if holder else self._own_details["restart"]
+            if not is_leaving or time.monotonic() > deadline:
                 raise self._busy_error(holder)
             time.sleep(0.2)
         holder = self._holder()
