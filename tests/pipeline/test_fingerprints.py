@@ -42,9 +42,10 @@ def test_training_one_small_tensor_changes_a_checkpoint_and_housekeeping_does_no
 def test_one_changed_byte_of_a_torch_file_is_found(tmp_path):
     def saved(data):
         with zipfile.ZipFile(tmp_path / "model.pt", "w") as file:
-            file.writestr("data/0", bytes(10**5) + data + bytes(10**6))
+            # Like torch.save, a ZipInfo gives a fixed date. A plain name would put the time into the file.
+            file.writestr(zipfile.ZipInfo("data/0"), bytes(10**5) + data + bytes(10**6))
             for number in range(1, 200):
-                file.writestr(f"data/{number}", bytes(100))
+                file.writestr(zipfile.ZipInfo(f"data/{number}"), bytes(100))
         return weights_fingerprint(tmp_path / "model.pt")
 
     assert saved(b"a") == saved(b"a") != saved(b"b")
