@@ -31,6 +31,14 @@ def png(shade=0, kind="PNG"):
     return file.getvalue()
 
 
+def struct(shade):
+    return {"bytes": png(shade), "path": None}
+
+
+def shades(question):
+    return [picture.load().getpixel((0, 0))[0] for picture in question.pictures]
+
+
 def data_uri(shade=0):
     return "data:image/png;base64," + base64.b64encode(png(shade)).decode()
 
