@@ -27,6 +27,7 @@ class Peaks:
 
     shared: int = 0  # Ray's object store, Toolshed's segments, and what Ray has spilled to disk
     total: int = 0  # that, and every process's own memory
+    first_tenth: int = 0  # `total`, while no more than a tenth of the photos were done
 
 
 def measure(photos: Path, objects: int, in_process: bool) -> Peaks:
@@ -50,13 +51,17 @@ def watch(photos: Path, *arguments: str) -> tuple[Peaks, int]:
         command += [f"data.path={photos}", f"out={folder / 'out'}"]
         with (folder / "log").open("w") as log:
             run = subprocess.Popen(command, env=os.environ | {"TMPDIR": name}, stdout=log, stderr=log)
-        root = psutil.Process(run.pid)
+        root, records = psutil.Process(run.pid), folder / "out/records.jsonl"
+        tenth, done = len(os.listdir(photos)) // 10, 0
         while run.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 pids = [process.pid for process in (root, *root.children(recursive=True))]
                 shared = _shared_bytes(pids) + _spilled_bytes(folder)
                 peaks.shared = max(peaks.shared, shared)
                 peaks.total = max(peaks.total, shared + sum(map(_own_bytes, pids)))
+            if done <= tenth:
+                peaks.first_tenth = peaks.total
+                done = records.read_bytes().count(b"\n") if records.exists() else 0
             time.sleep(_INTERVAL_S)
         if run.returncode:
             raise RuntimeError((folder / "log").read_text())
