@@ -29,7 +29,7 @@ class Pipeline(Protocol):
     It may also have `extra_gpus() -> int` and `use_gpus(cards)`, and `tuned_tools(alone)`: its `tools` with
     settings that suit its work and change no result, for a toolkit that the run starts itself. `alone` says
     that no other task will use that toolkit. `runs_tools_in_process() -> bool` asks for a `LocalToolkit` in
-    the place of pools. One that has stages offers
+    the place of pools, whose tools keep the features of at most `kept_images`. One that has stages offers
     `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
     `describe_plan() -> str` adds to what a dry run prints. For the preflight, `checks()` gives the parts of
     `check` by their subjects, and `needs()` the models and trainers that it will use.
@@ -128,7 +128,7 @@ def _toolkit_for(settings: Settings, alone: bool) -> contextlib.AbstractContextM
     if _is_in_process(settings):
         from .in_process import tools_in_process
 
-        return tools_in_process(settings["tools"])
+        return tools_in_process(settings["tools"], getattr(build_pipeline(settings), "kept_images", None))
     tune = getattr(build_pipeline(settings), "tuned_tools", None)
     return open_toolkit(settings | {"tools": tune(alone)} if tune else settings)
 

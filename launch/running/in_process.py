@@ -16,22 +16,23 @@ from toolshed.runtime.config import parse_tool_configs
 from toolshed.runtime.local import LocalToolkit
 from toolshed.sdk.batching import keep_at_most
 
-#: `annotate` has four photos in flight and never returns to one that is done. SAM's features take 17 MB each.
-_KEPT_IMAGES = 5
-
 
 class _RunToolkit(LocalToolkit):
     _load_here = True  # so that Ctrl-C stops a model's download
 
-    def __init__(self, tools: Mapping[str, Any]) -> None:
+    def __init__(self, tools: Mapping[str, Any], kept_images: int | None) -> None:
         super().__init__(tools)
-        for host in self._hosts.values():
-            keep_at_most(host.tool, _KEPT_IMAGES)
+        if kept_images is not None:
+            for host in self._hosts.values():
+                keep_at_most(host.tool, kept_images)
 
 
 @contextlib.contextmanager
-def tools_in_process(tools: Mapping[str, Any]) -> Iterator[LocalToolkit]:
-    """A `LocalToolkit`, in the surroundings that the tools would have as workers."""
+def tools_in_process(tools: Mapping[str, Any], kept_images: int | None = None) -> Iterator[LocalToolkit]:
+    """A `LocalToolkit`, in the surroundings that the tools would have as workers.
+
+    `kept_images` lowers the number of images whose features a tool keeps. SAM's take 17 MB each.
+    """
     # PyTorch reads these when it is imported. Threads that spin would take the other tools' cores.
     variables = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
     if not any(tool.resources.num_gpus or tool.gpu_memory_gb for tool in parse_tool_configs(tools).values()):
@@ -39,7 +40,7 @@ def tools_in_process(tools: Mapping[str, Any]) -> Iterator[LocalToolkit]:
     with environment_variables(**variables), keeping_tensors():
         gc.disable()  # as a worker does while its tool loads
         try:
-            toolkit = _RunToolkit(tools)
+            toolkit = _RunToolkit(tools, kept_images)
         finally:
             gc.enable()
         with toolkit:

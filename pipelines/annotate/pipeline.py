@@ -40,10 +40,14 @@ _log = logging.getLogger(__name__)
 #: The chain has four tools, and in one process each answers a call at a time. More photos would only wait,
 #: each with its point cloud.
 _MOST_IN_PROCESS = 4
+#: After two rounds of photos, the heap has room for the models' tensors in most ways that they overlap.
+_PHOTOS_TO_SIZE_HEAP = 2 * _MOST_IN_PROCESS
 
 
 class Annotate(Pipeline[Photo]):
     operational = ("data.limit", "data.ids", "data.max_pixels", "pipeline.in_process")
+    #: A photo that is done never comes again, so tools in this process need not keep its features.
+    kept_images = _MOST_IN_PROCESS + 1
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
@@ -175,6 +179,7 @@ class Annotate(Pipeline[Photo]):
             )
             # Decoding or drawing more photos at once than there are cores would only take more memory.
             self._core = asyncio.Semaphore(usable_cores())
+            self._annotated = 0
             yield
             # The report is made of Python objects, which would come on top of what the allocator has kept.
             # Returning it after each photo would slow the models by an eighth.
@@ -195,7 +200,9 @@ class Annotate(Pipeline[Photo]):
         found = await self._chain.annotate(copy.image, attempt)
         async with self._core:
             attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
-        stop_heap_growth()  # every model has run by now, so the heap has room for their tensors
+        self._annotated += 1
+        if self._annotated == _PHOTOS_TO_SIZE_HEAP:
+            stop_heap_growth()
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         findings.collect_warnings(run, summary)

@@ -13,6 +13,7 @@ from tests.pipeline.test_annotate import annotate
 from toolshed import BaseTool, ToolResult, tool_method
 from toolshed._util.host import allocator
 from toolshed.geometry import PointCloud
+from toolshed.launch.running import driver
 from toolshed.launch.running.in_process import tools_in_process
 from toolshed.pipelines.annotate import Annotate
 from toolshed.pipelines.annotate.working_copy import WorkingCopy
@@ -41,7 +42,7 @@ def test_one_tools_thread_uses_the_memory_that_another_has_freed():
 
 
 # A buffer fits in the heap or is too large for it. Prints the megabytes that stay in use after each is freed.
-AFTER_THE_FIRST_PHOTO = """
+SETTLED_HEAP = """
 import psutil
 from toolshed._util.host.allocator import keeping_tensors, stop_heap_growth
 
@@ -59,20 +60,22 @@ with keeping_tensors():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
 def test_a_settled_heap_keeps_its_size():
-    assert subprocess.check_output([sys.executable, "-c", AFTER_THE_FIRST_PHOTO]).split() == [b"50"] * 3
+    assert subprocess.check_output([sys.executable, "-c", SETTLED_HEAP]).split() == [b"50"] * 3
 
 
-def test_only_the_commands_own_heap_is_settled(tmp_path, monkeypatch):
-    write_rgbd(tmp_path / "photos")
+@pytest.mark.parametrize(
+    ("start", "photos", "settled"), [(tools_in_process, 9, 1), (tools_in_process, 7, 0), (LocalToolkit, 9, 0)]
+)
+def test_only_the_commands_own_heap_is_settled_after_two_rounds(
+    tmp_path, monkeypatch, start, photos, settled
+):
+    for number in range(photos):
+        write_rgbd(tmp_path / "photos", f"{number}")
     changes = []
     monkeypatch.setattr(allocator, "_set", changes.append)
-    with LocalToolkit(TOOLS) as toolkit:
+    with start(TOOLS) as toolkit:
         annotate(tmp_path / "photos").run(toolkit)
-    assert not changes
-    write_rgbd(tmp_path / "photos", "another")
-    with tools_in_process(TOOLS) as toolkit:
-        annotate(tmp_path / "photos").run(toolkit)
-    assert changes[1] == allocator._FIXED_HEAP
+    assert changes.count(allocator._FIXED_HEAP) == settled
 
 
 class Encoder(BaseTool):
@@ -92,8 +95,11 @@ class Encoder(BaseTool):
         return photos
 
 
-def test_a_run_keeps_the_features_of_photos_in_flight_and_no_older_ones():
-    with tools_in_process({"encoder": {"import_path": f"{__name__}:Encoder"}}) as toolkit:
+def test_a_run_keeps_the_features_of_photos_in_flight_and_no_older_ones(tmp_path):
+    write_rgbd(tmp_path / "photos")
+    settings = annotate(tmp_path / "photos", "pipeline.in_process=true", "cluster.kind=local").config
+    tools = {"encoder": {"import_path": f"{__name__}:Encoder"}}
+    with driver._toolkit_for(settings | {"tools": tools}, alone=True) as toolkit:
         encoded = [toolkit.encoder.look(photo).value for photo in (*range(8), 4, 5, 6, 7, 0)]
     assert encoded[7:] == [8, 8, 8, 8, 8, 9]
 
