@@ -11,6 +11,7 @@ import argparse
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,7 @@ from .photos import write_photos
 TOOL_SET = "cpu_zoe"
 LIMIT_BYTES = 10**9
 NOISE = 1.05  # two runs' peaks differ by a few percent, with the photos that happen to be in flight
+_REPEATS = 3  # with fake models, a single point cloud more or less at the peak is already 3%
 _USUAL_PARTS = ("speed", "large", "many")
 _PLACES = {True: "in one process", False: "in pools"}
 _TOOLSHED = (sys.executable, "-m", "toolshed.launch")
@@ -94,11 +96,12 @@ def large_photo(folder: Path, in_process: bool) -> bool:
 
 def many_photos(folder: Path, count: int, in_process: bool) -> bool:
     print(f"Photos of 800x600 with 2 objects each, with fake models {_PLACES[in_process]}", flush=True)
-    few, many = (
-        peaks(f"{number} photos", write_photos(folder / f"{number}", number, (800, 600)), 2, in_process).total
-        for number in (count, 10 * count)
-    )
-    return no_more_memory(few, many)
+    medians = []
+    for number in (count, 10 * count):
+        photos = write_photos(folder / f"{number}", number, (800, 600))
+        runs = [peaks(f"{number} photos", photos, 2, in_process).total for _ in range(_REPEATS)]
+        medians.append(statistics.median_low(runs))
+    return no_more_memory(*medians)
 
 
 def many_photos_with_weights(folder: Path, count: int) -> bool:
