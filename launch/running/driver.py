@@ -29,7 +29,7 @@ class Pipeline(Protocol):
     It may also have `extra_gpus() -> int` and `use_gpus(cards)`, and `tuned_tools(alone)`: its `tools` with
     settings that suit its work and change no result, for a toolkit that the run starts itself. `alone` says
     that no other task will use that toolkit. `runs_tools_in_process() -> bool` asks for a `LocalToolkit` in
-    the place of pools, whose tools keep the features of at most `kept_images`. One that has stages offers
+    the place of pools; `kept_images` limits the features that it keeps. One that has stages offers
     `stages_left() -> list[str]`, and `settings_for(stages)`: the settings to replace for running only those.
     `describe_plan() -> str` adds to what a dry run prints. For the preflight, `checks()` gives the parts of
     `check` by their subjects, and `needs()` the models and trainers that it will use.
