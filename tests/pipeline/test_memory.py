@@ -76,6 +76,7 @@ def test_only_the_commands_own_heap_is_settled_after_two_rounds(
     with start(TOOLS) as toolkit:
         annotate(tmp_path / "photos").run(toolkit)
     assert changes.count(allocator._FIXED_HEAP) == settled
+    assert bool(changes) == (start is tools_in_process)
 
 
 class Encoder(BaseTool):
