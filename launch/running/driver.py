@@ -125,11 +125,12 @@ def _is_in_process(settings: Settings) -> bool:
 
 
 def _toolkit_for(settings: Settings, alone: bool) -> contextlib.AbstractContextManager[Any]:
+    pipeline = build_pipeline(settings)
     if _is_in_process(settings):
         from .in_process import tools_in_process
 
-        return tools_in_process(settings["tools"], getattr(build_pipeline(settings), "kept_images", None))
-    tune = getattr(build_pipeline(settings), "tuned_tools", None)
+        return tools_in_process(settings["tools"], getattr(pipeline, "kept_images", None))
+    tune = getattr(pipeline, "tuned_tools", None)
     return open_toolkit(settings | {"tools": tune(alone)} if tune else settings)
 
 
