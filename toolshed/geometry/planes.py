@@ -63,15 +63,17 @@ def _large_planes(points: Array) -> list[tuple[Plane, Array]]:
     rng, least = np.random.default_rng(0), max(20, _MIN_SHARE * len(points))
     found: list[tuple[Plane, Array]] = []
     while len(points) >= least and len(found) < 5:
+        points = np.asfortranarray(points)  # quicker to multiply
         tolerances = _TOLERANCE * np.abs(points[:, 2])
         a, b, c = points[rng.integers(len(points), size=(3, _GUESSES))]
         normals = np.cross(b - a, c - a)
         lengths = np.linalg.norm(normals, axis=1)
         normals, a = normals[lengths > 0] / lengths[lengths > 0, None], a[lengths > 0]
-        close = np.abs(normals @ points.T - (normals * a).sum(axis=1)[:, None]) < tolerances
-        if close.sum(axis=1).max(initial=0) < least:
+        offsets = (normals * a).sum(axis=1)
+        close = (np.abs(points @ n - offset) < tolerances for n, offset in zip(normals, offsets, strict=True))
+        members = max(close, key=np.count_nonzero, default=np.zeros(0, bool))
+        if members.sum() < least:
             break
-        members = close[close.sum(axis=1).argmax()]
         for _ in range(2):
             plane = _fitted(points[members])
             members = members if (near := np.abs(plane.height(points)) < tolerances).sum() < least else near

@@ -117,22 +117,23 @@ def _common_normal(surfaces: list[_Surface]) -> Array | None:
 
 def _flat_surfaces(points: Array) -> list[_Surface]:
     """The large planes whose points also face the plane's way, which a slice through clutter does not."""
-    around = points[KDTree(points).query(points, _NEIGHBOURS)[1]]
-    normals = _normals(around)
+    normals = _normals(points[KDTree(points).query(points, _NEIGHBOURS)[1]])
     rng, least = np.random.default_rng(0), _MIN_SHARE * len(points)
 
     def on(normal: Array, origin: Array) -> Array:
-        """For each of several planes, which points lie on it."""
-        distances = np.abs(normal @ points.T - (normal * origin).sum(axis=1, keepdims=True))
-        return np.asarray((distances < _THICKNESS * points[:, 2]) & (normal @ normals.T > _SAME_DIRECTION))
+        """Which points lie on a plane."""
+        distances = np.abs(points @ normal - origin @ normal)
+        return np.asarray((distances < tolerances) & (normals @ normal > _SAME_DIRECTION))
 
     surfaces = []
     while len(points) >= least:
+        points, normals = np.asfortranarray(points), np.asfortranarray(normals)  # quicker to multiply
+        tolerances = _THICKNESS * points[:, 2]
         guesses = rng.integers(len(points), size=_GUESSES)
-        members = max(on(normals[guesses], points[guesses]), key=np.count_nonzero)
+        members = max(map(on, normals[guesses], points[guesses]), key=np.count_nonzero)
         for _ in range(3):
             if members.sum() >= 3:
-                members = on(_normals(points[members][None]), points[members].mean(axis=0, keepdims=True))[0]
+                members = on(_normals(points[members][None])[0], points[members].mean(axis=0))
         if members.sum() < least:
             break
         found = points[members]
