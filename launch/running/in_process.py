@@ -11,10 +11,14 @@ from typing import Any
 
 from submitit.core.utils import environment_variables
 
-from toolshed._util.host.allocator import keeping_tensors
+from toolshed._util.host.allocator import keeping_tensors, limit_heap_growth
 from toolshed.runtime.config import parse_tool_configs
 from toolshed.runtime.local import LocalToolkit
 from toolshed.sdk.batching import keep_at_most
+
+#: What the heap may add to the loaded tools. It holds most of the built-in models' tensors, and borrowing the
+#: others costs about 4% in time. With no limit, gaps make it twice as large, and different in each run.
+_HEAP_GROWTH_BYTES = 800 * 2**20
 
 
 class _RunToolkit(LocalToolkit):
@@ -43,6 +47,7 @@ def tools_in_process(tools: Mapping[str, Any], kept_images: int | None = None) -
             toolkit = _RunToolkit(tools, kept_images)
         finally:
             gc.enable()
+        limit_heap_growth(_HEAP_GROWTH_BYTES)
         with toolkit:
             try:
                 yield toolkit

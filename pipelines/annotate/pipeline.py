@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 from PIL import Image
 
-from toolshed._util.host.allocator import return_free_memory, stop_heap_growth
+from toolshed._util.host.allocator import return_free_memory
 from toolshed._util.settings import parse_settings
 from toolshed.errors import BadCall, ConfigError, InputError, require
 from toolshed.records import Record, RunFolder
@@ -37,17 +37,19 @@ if TYPE_CHECKING:
     from .agent import AgentAnnotator
 
 _log = logging.getLogger(__name__)
-#: The chain has four tools, and in one process each answers a call at a time. More photos would only wait,
-#: each with its point cloud.
-_MOST_IN_PROCESS = 4
-#: After two rounds of photos, the heap has room for the models' tensors in most ways that they overlap.
-_PHOTOS_TO_SIZE_HEAP = 2 * _MOST_IN_PROCESS
+
+
+def _most_in_process() -> int:
+    """How many photos are worth having in flight in one process. More would only wait, each with its cloud.
+
+    Two keep a model busy while the other photo is read or drawn. With more cores, each of the chain's four
+    tools can work on a photo.
+    """
+    return min(max(2, usable_cores()), 4)
 
 
 class Annotate(Pipeline[Photo]):
     operational = ("data.limit", "data.ids", "data.max_pixels", "pipeline.in_process")
-    #: A photo that is done never comes again, so tools in this process need not keep its features.
-    kept_images = _MOST_IN_PROCESS + 1
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
@@ -117,6 +119,11 @@ class Annotate(Pipeline[Photo]):
             is_plain and self.config["cluster"]["kind"] == "local" and fits_in_process(self.config["tools"])
         )
 
+    @property
+    def kept_images(self) -> int:
+        """A photo that is done never comes again, so tools in this process need not keep its features."""
+        return _most_in_process() + 1
+
     def tuned_tools(self, alone: bool) -> dict[str, Any]:
         """The tool set to start for this run. `alone` says that no other run will use it."""
         tools: dict[str, Any] = self.config["tools"]
@@ -130,7 +137,7 @@ class Annotate(Pipeline[Photo]):
     def run(self, toolkit: ToolkitClient | None) -> dict[str, Any]:
         self._toolkit = toolkit
         if getattr(toolkit, "in_process", False) and not self.uses_model:
-            self.concurrency = min(self.concurrency, _MOST_IN_PROCESS)
+            self.concurrency = min(self.concurrency, _most_in_process())
         return super().run(toolkit)
 
     def provider(self) -> Provider | None:
@@ -179,7 +186,6 @@ class Annotate(Pipeline[Photo]):
             )
             # Decoding or drawing more photos at once than there are cores would only take more memory.
             self._core = asyncio.Semaphore(usable_cores())
-            self._annotated = 0
             yield
             # The report is made of Python objects, which would come on top of what the allocator has kept.
             # Returning it after each photo would slow the models by an eighth.
@@ -200,9 +206,6 @@ class Annotate(Pipeline[Photo]):
         found = await self._chain.annotate(copy.image, attempt)
         async with self._core:
             attempt.record["output"] = await asyncio.to_thread(copy.output, found, attempt.blobs.put_preview)
-        self._annotated += 1
-        if self._annotated == _PHOTOS_TO_SIZE_HEAP:
-            stop_heap_growth()
 
     def summarize(self, run: RunFolder, summary: dict[str, Any]) -> None:
         findings.collect_warnings(run, summary)

@@ -41,41 +41,32 @@ def test_one_tools_thread_uses_the_memory_that_another_has_freed():
     assert int(grown) < 2 * 30_000_000
 
 
-# A buffer fits in the heap or is too large for it. Prints the megabytes that stay in use after each is freed.
-SETTLED_HEAP = """
+# Prints the megabytes that stay in use once a buffer is freed, for each size in turn.
+KEPT_BY_THE_HEAP = """
 import psutil
-from toolshed._util.host.allocator import keeping_tensors, stop_heap_growth
+from toolshed.launch.running.in_process import tools_in_process
 
-def kept(megabytes):
-    len(b"x" * (megabytes * 10**6))
-    return round((psutil.Process().memory_info().rss - before) / 1e7) * 10
-
-with keeping_tensors():
+with tools_in_process({"bounding_box": {}}):
     before = psutil.Process().memory_info().rss
-    first = kept(50)
-    stop_heap_growth()
-    print(first, kept(40), kept(200))
+    for megabytes in (0, 50, 40, 1000, 700):
+        len(b"x" * (megabytes * 10**6))
+        print(round((psutil.Process().memory_info().rss - before) / 1e7) * 10)
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
-def test_a_settled_heap_keeps_its_size():
-    assert subprocess.check_output([sys.executable, "-c", SETTLED_HEAP]).split() == [b"50"] * 3
+def test_the_heap_takes_only_what_is_used_and_borrows_what_passes_its_limit():
+    kept = subprocess.check_output([sys.executable, "-c", KEPT_BY_THE_HEAP])
+    assert list(map(int, kept.split())) == [0, 50, 50, 50, 700]
 
 
-@pytest.mark.parametrize(
-    ("start", "photos", "settled"), [(tools_in_process, 9, 1), (tools_in_process, 7, 0), (LocalToolkit, 9, 0)]
-)
-def test_only_the_commands_own_heap_is_settled_after_two_rounds(
-    tmp_path, monkeypatch, start, photos, settled
-):
-    for number in range(photos):
-        write_rgbd(tmp_path / "photos", f"{number}")
+@pytest.mark.parametrize("start", [tools_in_process, LocalToolkit])
+def test_only_the_commands_own_toolkit_changes_the_allocator(tmp_path, monkeypatch, start):
+    write_rgbd(tmp_path / "photos")
     changes = []
     monkeypatch.setattr(allocator, "_set", changes.append)
     with start(TOOLS) as toolkit:
         annotate(tmp_path / "photos").run(toolkit)
-    assert changes.count(allocator._FIXED_HEAP) == settled
     assert bool(changes) == (start is tools_in_process)
 
 
@@ -96,7 +87,8 @@ class Encoder(BaseTool):
         return photos
 
 
-def test_a_run_keeps_the_features_of_photos_in_flight_and_no_older_ones(tmp_path):
+def test_a_run_keeps_the_features_of_photos_in_flight_and_no_older_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr("toolshed.pipelines.annotate.pipeline.usable_cores", lambda: 4)
     write_rgbd(tmp_path / "photos")
     settings = annotate(tmp_path / "photos", "pipeline.in_process=true", "cluster.kind=local").config
     tools = {"encoder": {"import_path": f"{__name__}:Encoder"}}
@@ -125,11 +117,11 @@ def test_a_photos_cloud_is_dropped_before_its_overlay_and_memory_goes_back_at_th
     assert steps[0] <= before and steps[1:] == ["returned"]
 
 
-@pytest.mark.parametrize(("concurrency", "most"), [(8, 4), (2, 2)])
-def test_few_photos_are_in_flight_and_each_core_decodes_one(tmp_path, monkeypatch, concurrency, most):
+@pytest.mark.parametrize(("cores", "concurrency", "most"), [(1, 8, 2), (3, 8, 3), (16, 8, 4), (16, 1, 1)])
+def test_few_photos_are_in_flight_and_each_core_decodes_one(tmp_path, monkeypatch, cores, concurrency, most):
     for number in range(9):
         write_rgbd(tmp_path / "photos", f"{number}")
-    in_flight, counts, only_core = set(), [], threading.Lock()
+    in_flight, counts, free_cores = set(), [], threading.Semaphore(cores)
     process, load = Annotate.process, Annotate._load
 
     async def counted(self, sample, attempt):
@@ -139,15 +131,15 @@ def test_few_photos_are_in_flight_and_each_core_decodes_one(tmp_path, monkeypatc
         in_flight.remove(sample.id)
 
     def load_alone(*arguments):
-        assert only_core.acquire(blocking=False)
+        assert free_cores.acquire(blocking=False)
         try:
             return load(*arguments)
         finally:
-            only_core.release()
+            free_cores.release()
 
     monkeypatch.setattr(Annotate, "process", counted)
     monkeypatch.setattr(Annotate, "_load", load_alone)
-    monkeypatch.setattr("toolshed.pipelines.annotate.pipeline.usable_cores", lambda: 1)
+    monkeypatch.setattr("toolshed.pipelines.annotate.pipeline.usable_cores", lambda: cores)
     with LocalToolkit(TOOLS) as toolkit:
         summary = annotate(tmp_path / "photos", f"pipeline.concurrency={concurrency}").run(toolkit)
     assert (summary["headline"]["objects_3d"], max(counts)) == (9, most)

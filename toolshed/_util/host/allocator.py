@@ -24,7 +24,6 @@ _OPTIONS = {  # from malloc.h
 _USUAL = KEEP_BUFFERS | {"MALLOC_MMAP_MAX_": "65536"}
 #: glibc maps a buffer above the threshold only if no gap in the heap takes it, and unmaps it once freed.
 _FIXED_HEAP = {"MALLOC_MMAP_MAX_": "65536", "MALLOC_MMAP_THRESHOLD_": str(256 * 2**10)}
-_is_keeping = False
 
 
 @contextlib.contextmanager
@@ -33,24 +32,24 @@ def keeping_tensors() -> Iterator[None]:
 
     `ONE_HEAP` lasts beyond the block, since glibc fixes that number once.
     """
-    global _is_keeping
     _set(KEEP_TENSORS | ONE_HEAP)
-    _is_keeping = True
     try:
         yield
     finally:
-        _is_keeping = False
         _set(_USUAL)
 
 
-def stop_heap_growth() -> None:
-    """Within `keeping_tensors`, go on reusing the heap, and only borrow the buffers that do not fit in it.
+def limit_heap_growth(size: int) -> None:
+    """Within `keeping_tensors`, let the heap grow by `size` bytes, and borrow the buffers that do not fit.
 
     Otherwise each tensor that finds no gap extends the heap for good, so that a long run creeps upwards.
-    Outside that block this does nothing, since the process is then a user's own.
     """
-    if _is_keeping:
-        _set(_FIXED_HEAP)
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        # This reserves addresses. They take no memory until a buffer is written there.
+        libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(size))))
+    _set(_FIXED_HEAP)
 
 
 def return_free_memory() -> None:
