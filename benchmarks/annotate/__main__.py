@@ -112,7 +112,7 @@ def many_photos_with_weights(folder: Path, count: int) -> bool:
         found, objects = memory.watch(photos, f"tools={TOOL_SET}")
         print(f"  {number} photos, {objects} objects in 3D: {found.total / 1e6:,.0f} MB in all", flush=True)
         totals.append(found.total)
-    # Two runs settle at different levels. This figure shows whether one of them grows.
+    # This figure tells growth within a run from a difference between two runs.
     print(f"  The second run had reached {found.first_tenth / 1e6:,.0f} MB after {count} photos.")
     return no_more_memory(*totals)
 
