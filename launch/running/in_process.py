@@ -17,8 +17,8 @@ from toolshed.runtime.local import LocalToolkit
 from toolshed.sdk.batching import keep_at_most
 
 #: What the heap may add to the loaded tools. It holds most of the built-in models' tensors, and borrowing the
-#: others costs about 4% in time. With no limit, gaps make it twice as large, and different in each run.
-_HEAP_GROWTH_BYTES = 800 * 2**20
+#: others costs about 2% in time. With no limit, gaps make it larger, and different in each run.
+_HEAP_GROWTH_BYTES = 950 * 2**20
 
 
 class _RunToolkit(LocalToolkit):

@@ -1,10 +1,12 @@
 """What bounds the memory of `annotate` in one process. The figures are in benchmarks/annotate."""
 
 import gc
+import os
 import platform
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -48,7 +50,7 @@ from toolshed.launch.running.in_process import tools_in_process
 
 with tools_in_process({"bounding_box": {}}):
     before = psutil.Process().memory_info().rss
-    for megabytes in (0, 50, 40, 1000, 700):
+    for megabytes in (0, 50, 40, 1100, 700):
         len(b"x" * (megabytes * 10**6))
         print(round((psutil.Process().memory_info().rss - before) / 1e7) * 10)
 """
@@ -143,3 +145,71 @@ def test_few_photos_are_in_flight_and_each_core_decodes_one(tmp_path, monkeypatc
     with LocalToolkit(TOOLS) as toolkit:
         summary = annotate(tmp_path / "photos", f"pipeline.concurrency={concurrency}").run(toolkit)
     assert (summary["headline"]["objects_3d"], max(counts)) == (9, most)
+
+
+# Python imports this at each start. At the exit it adds what a child process would inherit.
+NOTE_EACH_START = """
+import atexit, os
+
+def note(event):
+    print(event, os.environ.get("GLIBC_TUNABLES"), [name for name in os.environ if "RESTARTED" in name])
+
+print("@start", os.environ.get("GLIBC_TUNABLES"), flush=True)
+atexit.register(note, "@exit")
+"""
+NO_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+SCRIPT = str(Path(sys.executable).with_name("toolshed"))
+WITHIN_A_PROGRAM = "import runpy; runpy.run_module('toolshed.launch', run_name='__main__')"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
+@pytest.mark.parametrize(
+    ("command", "own_value", "starts"),
+    [
+        ([SCRIPT, "annotate"], None, [None, NO_CACHES]),
+        (["-u", "-m", "toolshed.launch", "annotate"], None, [None, NO_CACHES]),
+        ([SCRIPT, "annotate"], "glibc.malloc.hugetlb=1", ["glibc.malloc.hugetlb=1"]),
+        ([SCRIPT, "eval"], None, [None]),
+        (["-c", WITHIN_A_PROGRAM, "annotate"], None, [None]),
+        (["-m", "cProfile", "-o", os.devnull, "-m", "toolshed.launch", "annotate"], None, [None]),
+    ],
+)
+def test_only_the_annotate_command_starts_again_and_it_passes_nothing_on(
+    tmp_path, command, own_value, starts
+):
+    (tmp_path / "sitecustomize.py").write_text(NOTE_EACH_START)
+    variables = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    variables |= {"PYTHONPATH": str(tmp_path)} | ({"GLIBC_TUNABLES": own_value} if own_value else {})
+    printed = subprocess.check_output([sys.executable, *command, "--help"], env=variables, text=True)
+    notes = [line for line in printed.splitlines() if line.startswith("@")]
+    assert notes == [*(f"@start {value}" for value in starts), f"@exit {own_value} []"]
+    assert printed.count("usage: toolshed") == 1
+
+
+# Frees 20 tensors, and prints the megabytes that one large tensor then adds. With the caches on, it is 85.
+ONE_TENSOR_IN_THE_ROOM_OF_MANY = """
+import ctypes, psutil
+from toolshed._util.host import allocator
+
+allocator.restart_without_small_caches()
+libc = ctypes.CDLL(None)
+
+def tensor(size):
+    address = ctypes.c_void_p()
+    libc.posix_memalign(ctypes.byref(address), 4096, size)
+    ctypes.memset(address, 1, size)
+    return address
+
+with allocator.keeping_tensors():
+    for address in [tensor(5_000_000 + 16 * number) for number in range(20)]:
+        libc.free(address)
+    before = psutil.Process().memory_info().rss
+    tensor(90_000_000)
+    print((psutil.Process().memory_info().rss - before) // 10**6)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
+def test_after_the_restart_the_gaps_of_freed_tensors_join():
+    added = subprocess.check_output([sys.executable, "-c", ONE_TENSOR_IN_THE_ROOM_OF_MANY])
+    assert int(added) < 5

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import platform
+import sys
 from collections.abc import Iterator
 
 #: For workers and servers, so that one call's images use the memory of the last one's. These are the highest
@@ -24,6 +26,22 @@ _OPTIONS = {  # from malloc.h
 _USUAL = KEEP_BUFFERS | {"MALLOC_MMAP_MAX_": "65536"}
 #: glibc maps a buffer above the threshold only if no gap in the heap takes it, and unmaps it once freed.
 _FIXED_HEAP = {"MALLOC_MMAP_MAX_": "65536", "MALLOC_MMAP_THRESHOLD_": str(256 * 2**10)}
+_NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+_RESTARTED = "_TOOLSHED_RESTARTED"
+
+
+def restart_without_small_caches() -> None:
+    """Run this process again from its start, without glibc's caches of small buffers; then it returns.
+
+    A cached buffer counts as in use, so the gaps on its two sides never join, and large buffers must go
+    elsewhere. Aligning a tensor leaves such a scrap beside it (glibc's bug 30723). Only a variable that glibc
+    reads at the start turns the caches off. A user's own value of it stays, and children do not get ours.
+    """
+    if os.environ.pop(_RESTARTED, None):
+        os.environ.pop("GLIBC_TUNABLES", None)
+    elif platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        variables = os.environ | {"GLIBC_TUNABLES": _NO_SMALL_CACHES, _RESTARTED: "1"}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
 
 
 @contextlib.contextmanager
