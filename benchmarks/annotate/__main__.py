@@ -15,7 +15,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import yaml
@@ -24,6 +23,7 @@ from toolshed._util.host.allocator import KEEP_TENSORS, ONE_HEAP
 
 from . import memory
 from .photos import write_photos
+from .turns import time_in_turns
 
 TOOL_SET = "cpu_zoe"
 LIMIT_BYTES = 10**9
@@ -39,14 +39,6 @@ def run(*command: str) -> str:
     if done.returncode:
         raise RuntimeError(done.stdout + done.stderr)
     return done.stdout
-
-
-def timed(name: str, *command: str) -> float:
-    start = time.perf_counter()
-    run(*command)
-    seconds = time.perf_counter() - start
-    print(f"  {name:<20}{seconds:>7.1f} s", flush=True)
-    return seconds
 
 
 def distances(out: Path) -> list[tuple[str, str, float]]:
@@ -70,11 +62,14 @@ def speed(folder: Path, count: int) -> bool:
     # Unmeasured, so that neither side pays for downloads or for reading the weights from disk.
     run(*plain, str(photos / "0000.jpg"), str(folder / "warm"))
     annotate = *_TOOLSHED, "annotate", f"tools={TOOL_SET}", f"data.path={photos}"
-    # In a symmetric order, so that a drift of the machine's speed falls on both alike.
-    script = timed("plain script", *plain, str(photos), str(folder / "plain"))
-    toolshed = timed("toolshed annotate", *annotate, f"out={folder / 'toolshed'}")
-    toolshed += timed("toolshed annotate", *annotate, f"out={folder / 'toolshed_again'}")
-    script += timed("plain script", *plain, str(photos), str(folder / "plain_again"))
+    script = toolshed = 0.0
+    for suffix in ("", "_again"):
+        seconds = time_in_turns(
+            (*plain, str(photos), str(folder / f"plain{suffix}")),
+            (*annotate, f"out={folder / f'toolshed{suffix}'}"),
+        )
+        print(f"  plain script {seconds[0]:.1f} s, toolshed annotate {seconds[1]:.1f} s", flush=True)
+        script, toolshed = script + seconds[0], toolshed + seconds[1]
     theirs, ours = distances(folder / "plain"), distances(folder / "toolshed")
     agree = len(ours) == len(theirs) > 0 and all(
         a[:2] == b[:2] and math.isclose(a[2], b[2], rel_tol=0.02) for a, b in zip(ours, theirs, strict=True)
