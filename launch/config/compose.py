@@ -178,6 +178,6 @@ def _require_key(config: DictConfig, key: str, must_exist: bool) -> None:
             if node == {} and depth and not must_exist:  # an empty mapping is there to be filled
                 return
             where = f"key in {'.'.join(parts[:depth])}" if depth else "key"
-            hint = f" To add it, write +{key}=..." if depth and not must_exist else ""
+            hint = f" If you mean a new key, write +{key}=..." if depth and not must_exist else ""
             raise ConfigError(unknown(where, part, map(str, node) if isinstance(node, dict) else ()) + hint)
         node = node[part]

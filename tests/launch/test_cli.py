@@ -47,7 +47,7 @@ def test_unknown_command(toolshed):
         ("cluster=slurm cluster.nodes=two", "cluster.nodes='two': it should be a valid integer"),
         ("tools.squarer.num_actor=2", "num_actors"),
         ("tools.squarer.args.lodes=x", "Did you mean 'loads'? Valid: loads, broken"),
-        ("tools.vlm.num_actors=2", "To add it, write +tools.vlm.num_actors="),
+        ("tools.vlm.num_actors=2", "If you mean a new key, write +tools.vlm.num_actors="),
         ("tools.squarer.import_path=nowhere:Tool", "Cannot import the tool squarer"),
         ("pipeline._target_=nowhere.Pipeline", "Cannot import the pipeline"),
         ("pipeline.scale=1,2", "add --multirun"),
